@@ -99,7 +99,7 @@ def test_bad_files_are_reported_and_the_rest_are_done(models, image, folder, cap
     (folder / "empty.npy").touch()
     (folder / "link.jpg").symlink_to("nowhere")
     np.save(folder / "flat.npy", x.ravel())
-    np.save(folder / "tiny.npy", x[:, :1, :1])
+    np.save(folder / "tiny.npy", x[:, :0])
     np.save(folder / "objects.npy", np.array([None]))
 
     status, results = run(models.small_classifier(), folder, "--batch-size", 2)

@@ -103,7 +103,6 @@ def test_any_array_gives_the_same_bits(model):
         (np.moveaxis(X, 1, -1), ValueError, "channels come last"),
         (X[0], ValueError, "no batch axis"),
         ({"image": X}, ValueError, r"inputs are \['x'\], not \['image'\]"),
-        (X[:, :, :1], ValueError, "MaxPool node .* does not fit"),
         (X[:, :, :0], ValueError, "Conv node .* does not fit"),
     ],
 )

@@ -232,12 +232,18 @@ def reduce_mean(
     return mean if keepdims else mean.squeeze(tuple(reduced))
 
 
+def _image_axes(x: Array) -> tuple[int, ...]:
+    if 0 in x.shape[2:]:
+        raise ValueError("its input has no pixels")
+    return tuple(range(2, x.ndim))
+
+
 def global_average_pool(x: Array) -> Array:
-    return reduce_mean(x, range(2, x.ndim), noop_with_empty_axes=1)
+    return reduce_mean(x, _image_axes(x), noop_with_empty_axes=1)
 
 
 def global_max_pool(x: Array) -> Any:
-    return x.max(tuple(range(2, x.ndim)), keepdims=True)
+    return x.max(_image_axes(x), keepdims=True)
 
 
 def arg_max(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:

@@ -88,7 +88,7 @@ def _pooling_taps(
     for axis, slide in enumerate(slides, start=2):
         size = x.shape[axis]
         before, after = slide.padding(size)
-        starts = np.arange(slide.positions(size, bool(ceil_mode))) * slide.stride - before
+        starts = np.arange(slide.pooling_positions(size, bool(ceil_mode))) * slide.stride - before
         indices = starts[:, None] + np.arange(slide.kernel) * slide.dilation
         is_inside = (indices >= 0) & (indices < size)
         counted = (indices < size + after if counts_padding else is_inside).sum(1, keepdims=True)

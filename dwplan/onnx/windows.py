@@ -25,20 +25,39 @@ class Slide(NamedTuple):
     def padding(self, size: int) -> tuple[int, int]:
         if not self.auto_pad.startswith("SAME"):
             return self.before, self.after
+        # A stride above the reach can leave inputs over. As in ONNX's shape inference, they are
+        # left at the end: padding is never negative.
         total = max(0, (size - 1) // self.stride * self.stride + self.reach - size)
         before = (total + (self.auto_pad == "SAME_LOWER")) // 2
         return before, total - before
 
-    def positions(self, size: int, ceil_mode: bool = False) -> int:
-        before, after = self.padding(size)
-        count = (before + size + after - self.reach + ceil_mode * (self.stride - 1)) // self.stride
-        if ceil_mode and count * self.stride >= before + size:
-            count -= 1  # that window would start in the padding
-        if count < 0:
-            raise ValueError(
-                f"a window of {self.reach} does not fit a padded axis of {before + size + after}"
-            )
-        return count + 1
+    def positions(self, size: int) -> int:
+        """The outputs of a convolution, whose window must fit."""
+        room = self._room(size)
+        if room < 0:
+            raise self._misfit(size)
+        return room // self.stride + 1
+
+    def pooling_positions(self, size: int, ceil_mode: bool) -> int:
+        """The outputs of a pooling, whose window may overhang the padded axis."""
+        room = self._room(size)
+        # ONNX's shape inference and ONNX Runtime divide towards zero, which rounds up below it.
+        last = -(-room // self.stride) if ceil_mode or room < 0 else room // self.stride
+        if ceil_mode and last * self.stride >= self.padding(size)[0] + size:
+            last -= 1  # that window would start in the padding
+        if last < -1 or not size:
+            raise self._misfit(size)
+        return last + 1
+
+    def _room(self, size: int) -> int:
+        """How far the window can move within the padded axis."""
+        return size + sum(self.padding(size)) - self.reach
+
+    def _misfit(self, size: int) -> ValueError:
+        return ValueError(
+            f"a window of {self.reach} does not fit an axis of {size} "
+            f"with padding {self.padding(size)}"
+        )
 
 
 def read_slides(
