@@ -1,11 +1,10 @@
-"""A loaded model: checks its inputs, keeps a program per input shape, and shares out batches."""
+"""A loaded model: checks its inputs, keeps a schedule per input shape, and shares out batches."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,14 @@ from dwplan._kernels import default_threads
 from dwplan.arguments import Array
 from dwplan.onnx._parallel import for_each
 from dwplan.onnx.graph import Graph, Port
-from dwplan.onnx.lowering import channels_last_order, lower
+from dwplan.onnx.lowering import channels_last_order
 from dwplan.onnx.program import Program
 from dwplan.onnx.reader import Source, read_graph
-from dwplan.onnx.shapes import ShapedGraph, shape_graph, shaping_inputs, splits_by_batch, stand_in
+from dwplan.onnx.scheduler import Feed, Schedule, Scheduler
+from dwplan.onnx.shapes import shaping_inputs, stand_in
 from dwplan.onnx.simplify import simplify
 
 _SHAPES_KEPT = 8
-# A slice of the batch holds enough images for its largest tensor to reach this many bytes. That
-# keeps its tensors in cache, and its steps long beside the cost of calling them.
-_SLICE_BYTES = 1 << 20
 _ASSUMED_SIZE = 256  # of an image axis that `describe` is not told
 
 
@@ -49,19 +46,6 @@ def load(source: Source, n_threads: int | None = None) -> Model:
         return Model(simplify(read_graph(source)), n_threads)
 
 
-class _Feed(NamedTuple):
-    """All that a program depends on, for one input."""
-
-    shape: tuple[int, ...]
-    is_channels_last: bool = False
-    value: bytes | None = None  # of an input that decides shapes
-
-
-class _Schedule(NamedTuple):
-    outputs: list[Array]  # stand-ins
-    parts: list[tuple[Any, Program]]  # an index into the batch, and the program for it
-
-
 class Model:
     """A network that is ready to run, from any number of threads at once. `load` makes one.
 
@@ -77,7 +61,7 @@ class Model:
         self.n_threads = n_threads
         self._graph = graph
         self._shaping_inputs = shaping_inputs(graph)
-        scheduler = _Scheduler(graph)  # apart, so that no cycle delays freeing the model's memory
+        scheduler = Scheduler(graph)  # apart, so that no cycle delays freeing the model's memory
         self._schedule = lru_cache(_SHAPES_KEPT)(scheduler.schedule)
 
     def run(self, inputs: Mapping[str, Any] | Any) -> dict[str, Array]:
@@ -87,7 +71,7 @@ class Model:
         for index, (port, x) in enumerate(zip(self._graph.inputs, arrays, strict=True)):
             arrays[index], is_channels_last = _dense(x)
             value = x.tobytes() if port in self._shaping_inputs else None
-            feeds.append(_Feed(x.shape, is_channels_last, value))
+            feeds.append(Feed(x.shape, is_channels_last, value))
         stand_ins, parts = self._schedule(tuple(feeds))
         outputs = [np.empty(like.shape, like.dtype) for like in stand_ins]
         if len(parts) == 1:
@@ -126,7 +110,7 @@ class Model:
         feeds = []
         for port, shape in self._by_port(input_shapes, "shapes"):
             like = stand_in(arguments.shape("input_shapes", shape), port.dtype)
-            feeds.append(_Feed(self._check(port, like).shape))
+            feeds.append(Feed(self._check(port, like).shape))
         return _describe(self._graph, feeds, self._schedule(tuple(feeds)))
 
     def _by_port(self, given: Any, things: str) -> list[tuple[Port, Any]]:
@@ -162,58 +146,6 @@ class Model:
         return f"Model(inputs={self.inputs}, outputs={self.outputs})"
 
 
-class _Scheduler:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        # Batches of different sizes are cut into the same slices, and so share programs.
-        self._programs: WeakValueDictionary[tuple[_Feed, ...], Program] = WeakValueDictionary()
-
-    def schedule(self, feeds: tuple[_Feed, ...]) -> _Schedule:
-        with np.errstate(all="ignore"):
-            whole = self._shape(feeds)
-            parts = self._slices(feeds, whole) or [(..., self._program(feeds, whole))]
-        return _Schedule([whole.tensors[name] for name in self._graph.outputs], parts)
-
-    def _slices(self, feeds: tuple[_Feed, ...], whole: ShapedGraph) -> list[tuple[Any, Program]]:
-        """The batch in slices, unless it is small or its images are not independent."""
-        batch = feeds[0].shape[0] if feeds and feeds[0].shape else 0
-        if batch < 2 or any(feed.shape[:1] != (batch,) or feed.value for feed in feeds):
-            return []
-        names = [*self._graph.inputs, *(node.output for node in whole.graph.nodes if node.output)]
-        largest = max(whole.tensors[name].nbytes for name in names)
-        step = max(1, _SLICE_BYTES * batch // max(largest, 1))
-        if step >= batch:
-            return []
-        programs = {}
-        for size in {step, batch % step} - {0}:
-            part_feeds = tuple(feed._replace(shape=(size, *feed.shape[1:])) for feed in feeds)
-            try:
-                part = self._shape(part_feeds)
-            except ValueError:  # the batch size is written into the model
-                return []
-            if not splits_by_batch(whole, part, batch, size):
-                return []
-            programs[size] = self._program(part_feeds, part)
-        starts = range(0, batch, step)
-        return [(slice(at, at + step), programs[min(step, batch - at)]) for at in starts]
-
-    def _shape(self, feeds: tuple[_Feed, ...]) -> ShapedGraph:
-        stand_ins, values = {}, {}
-        for port, feed in zip(self._graph.inputs, feeds, strict=True):
-            if feed.value is None:
-                stand_ins[port.name] = stand_in(feed.shape, port.dtype)
-            else:
-                values[port.name] = np.frombuffer(feed.value, port.dtype).reshape(feed.shape)
-        return shape_graph(self._graph, stand_ins, values)
-
-    def _program(self, feeds: tuple[_Feed, ...], shaped: ShapedGraph) -> Program:
-        if (program := self._programs.get(feeds)) is None:
-            pairs = zip(self._graph.inputs, feeds, strict=True)
-            program = lower(shaped, [port for port, feed in pairs if feed.is_channels_last])
-            self._programs[feeds] = program
-        return program
-
-
 def _fits(shape: tuple[int, ...], port: Port) -> bool:
     if port.shape is None or port.shape == shape:
         return True
@@ -238,7 +170,7 @@ def _assumed_shape(port: Port) -> tuple[int, ...]:
     )
 
 
-def _describe(graph: Graph, feeds: Sequence[_Feed], schedule: _Schedule) -> str:
+def _describe(graph: Graph, feeds: Sequence[Feed], schedule: Schedule) -> str:
     images, program = schedule.parts[0]
     lines = [
         f"input    {port}  {port.dtype} {feed.shape}"

@@ -10,7 +10,7 @@ import numpy as np
 from dwplan.arguments import Array
 from dwplan.onnx.errors import blaming
 from dwplan.onnx.graph import Graph, Node
-from dwplan.onnx.operators import OPERATORS, pad_widths, slices, softmax_axes
+from dwplan.onnx.operators import OPERATORS
 
 
 class ShapedGraph(NamedTuple):
@@ -80,43 +80,3 @@ def _infer(node: Node, operands: list[Any]) -> list[Array]:
     else:
         return operator.compute(*operands, **node.attributes)
     return [stand_in(shape, x.dtype)]
-
-
-def splits_by_batch(whole: ShapedGraph, part: ShapedGraph, batch: int, part_batch: int) -> bool:
-    """Whether running `part` on slices of the batch gives what `whole` would.
-
-    It does if both run the same nodes on the same constants, every tensor leads with the batch
-    and otherwise keeps its shape, and no node works along that first axis.
-    """
-    if whole.graph.nodes != part.graph.nodes:
-        return False
-    made = [name for node in whole.graph.nodes for name in node.outputs if name]
-    for name in (*whole.graph.inputs, *made, *whole.graph.outputs):
-        shape, part_shape = whole.tensors[name].shape, part.tensors[name].shape
-        expected = (part_batch, *shape[1:])
-        if name in whole.graph.constants or shape[:1] != (batch,) or part_shape != expected:
-            return False
-    for node in whole.graph.nodes:
-        # These state the result's shape, which has been checked.
-        stated = {"Reshape": 1, "Expand": 1, "Resize": 3}.get(node.op, len(node.inputs))
-        for name in whole.graph.constants.keys() & node.inputs[:stated]:
-            value, part_value = whole.tensors[name], part.tensors[name]
-            if value is not part_value and not np.array_equal(value, part_value):
-                return False
-        if _works_along_first_axis(node, whole.operands(node)):
-            return False
-    return True
-
-
-def _works_along_first_axis(node: Node, operands: list[Any]) -> bool:
-    """For the operators that can do so and still keep its size."""
-    x, attributes = operands[0], node.attributes
-    if OPERATORS[node.op].kind == "sampling":
-        return 0 in OPERATORS[node.op].function(*operands, **attributes).taps
-    if node.op == "Softmax":
-        return 0 in softmax_axes(x.ndim, **attributes)
-    if node.op == "Slice":
-        return slices(x.shape, *operands[1:], **attributes)[0].step not in (None, 1)
-    if node.op == "Pad":
-        return bool(pad_widths(x.ndim, *operands[1::2] or [attributes["pads"]])[0].any())
-    return node.op == "Gather" and attributes.get("axis", 0) % x.ndim == 0
