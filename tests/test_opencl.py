@@ -384,6 +384,29 @@ def test_wrong_device_arrays_are_refused_even_after_a_good_run(queue):
         plan.run(cl_array.Array(queue, (1, *x.shape[1:]), x.dtype, data=x.data, offset=2))
 
 
+@pytest.mark.parametrize(("axis", "step"), [(0, 0), (2, 0), (0, 4), (1, -4)])
+def test_a_device_out_that_overlaps_itself_is_refused(queue, axis, step):
+    def overlapping(like):
+        strides = (*like.strides[:axis], step, *like.strides[axis + 1 :])
+        memory = cl_array.zeros(queue, like.size + 256, like.dtype)
+        return cl_array.Array(
+            queue, like.shape, like.dtype, data=memory.data, offset=1024, strides=strides
+        )
+
+    plan, x = planned(SQUARE), cl_array.to_device(queue, SQUARE.x)
+    with pytest.raises(ValueError, match="may share memory"):
+        plan.run(x, overlapping(plan.run(x)))
+    with pytest.raises(ValueError, match="may share memory"):
+        dwplan.im2col(x, 3, out=overlapping(dwplan.im2col(SQUARE.x, 3)), device="opencl")
+
+
+def test_a_read_only_device_out_is_refused(queue):
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY, SQUARE.x.nbytes)
+    out = cl_array.Array(queue, SQUARE.expected.shape, np.float32, data=buffer)
+    with pytest.raises(ValueError, match="read-only"):
+        planned(SQUARE).run(SQUARE.x, out)
+
+
 def test_an_out_that_is_not_an_array_is_refused():
     with pytest.raises(TypeError, match="out"):
         planned(SQUARE.but(dtype="float64")).run(SQUARE.x.astype(float), SQUARE.expected.tolist())
