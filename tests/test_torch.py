@@ -1,6 +1,7 @@
 """`accelerate` changes a module's speed and nothing else."""
 
 import copy
+import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,8 +12,9 @@ torch = pytest.importorskip("torch")
 networks = pytest.importorskip("benchmarks.networks")
 
 from torch import nn  # noqa: E402
+from torch.nn.utils import prune  # noqa: E402
 
-from dwplan.torch import PlannedConv, accelerate  # noqa: E402
+from dwplan.torch import accelerate  # noqa: E402
 
 SHAPE = (2, 3, 32, 32)
 
@@ -24,6 +26,20 @@ def check(module, fast, *inputs, tolerance=1e-4):
     limit = tolerance * expected.abs().max().item() if expected.numel() else 0
     torch.testing.assert_close(result, expected, rtol=0, atol=limit)
     return result
+
+
+def pytorch_calls(fast, x):
+    """The convolutions and normalisations that PyTorch still computes."""
+    names = []
+
+    class Recorder(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            names.append(function.__name__)
+            return function(*args, **(kwargs or {}))
+
+    with Recorder():
+        fast(x)
+    return {"conv1d", "conv2d", "batch_norm"}.intersection(names)
 
 
 def stack():
@@ -48,8 +64,9 @@ def test_networks(build):
     fast = accelerate(module)
     check(module, fast, torch.randn(1, 3, 64, 64))
     check(module, fast, torch.randn(2, 3, 45, 70).to(memory_format=torch.channels_last))
-    assert not any(isinstance(part, (nn.Conv2d, nn.BatchNorm2d)) for part in fast.modules())
-    assert type(fast) is type(module) and "PlannedConv(dwplan" in str(fast)
+    assert not pytorch_calls(fast, torch.randn(1, 3, 64, 64))
+    assert list(map(type, fast.modules())) == list(map(type, module.modules()))
+    assert "Conv2d(dwplan: planned" in str(fast) and "BatchNorm2d(dwplan: folded" in str(fast)
     assert str(module) == before[0]
     torch.testing.assert_close(module.state_dict(), before[1], rtol=0, atol=0)
 
@@ -82,6 +99,25 @@ def test_type_and_memory_format_are_kept(dtype, tolerance, memory_format):
         assert y.is_contiguous(memory_format=memory_format)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_any_strides_give_the_memory_format_that_pytorch_does(channels):
+    conv = nn.Conv2d(channels, 4, 3).eval()
+    fast, shape = accelerate(conv), (2, channels, 6, 7)
+    for order in itertools.permutations(range(4)):
+        x = torch.empty_permuted(shape, order).normal_()
+        for batch in x, x[0], x[:1], x[..., ::2]:
+            is_first = conv(batch).is_contiguous()
+            assert check(conv, fast, batch).is_contiguous() == is_first, order
+
+
+def test_accelerating_again_takes_a_new_snapshot():
+    module = stack().double()
+    nn.init.normal_(module[0][0].weight)
+    fast = accelerate(stack()).double()
+    fast.load_state_dict(module.state_dict())
+    check(module, accelerate(fast), torch.randn(SHAPE).double())
+
+
 def test_the_weights_are_a_snapshot():
     module, x = stack(), torch.randn(SHAPE)
     original, fast = copy.deepcopy(module), accelerate(module)
@@ -107,7 +143,7 @@ def test_hooks_fire_whenever_they_were_added():
     module = stack()
     module[2].register_forward_hook(double)
     fast = accelerate(module)
-    assert type(fast[2]) is nn.Conv2d
+    assert "dwplan" not in str(fast[2])
     check(module, fast, torch.randn(SHAPE))
     for target in module[0][0], fast[0][0], module[1], fast[1]:
         target.register_forward_hook(double)
@@ -149,7 +185,77 @@ def test_what_must_not_be_folded(build):
     module = networks.ready(build, SHAPE)
     fast = accelerate(module)
     check(module, fast, torch.randn(SHAPE))
-    assert any(isinstance(part, PlannedConv) for part in fast.modules())
+    assert "conv2d" not in pytorch_calls(fast, torch.randn(SHAPE))
+
+
+class Block(Tangle):
+    def __init__(self):
+        super().__init__(None)
+        self.returns_both = False
+
+    def forward(self, x):
+        y = self.conv(x)
+        return y + self.norm(y) if self.returns_both else self.norm(y)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda block: block.conv,
+        lambda block: block.norm,
+        lambda block: setattr(block, "returns_both", True),
+        lambda block: setattr(block, "norm", nn.Identity()),
+        lambda block: block.conv.register_forward_hook(lambda _, x, y: y.tanh()) and block,
+        lambda block: block.norm.register_forward_pre_hook(lambda _, x: x[0].tanh()) and block,
+    ],
+    ids=["conv alone", "norm alone", "a flag", "another norm", "conv hook", "norm hook"],
+)
+def test_a_traced_pair_is_only_folded_as_it_was_traced(change):
+    module, x = networks.ready(Block, SHAPE), torch.randn(SHAPE)
+    fast = accelerate(module)
+    for other in fast, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)):
+        check(module, other, x)
+        assert not pytorch_calls(other, x)
+    with pytest.raises(ValueError, match="3 channels"):
+        fast(x[:, :2])  # a failed run must not leave the pair folded
+    check(change(module) or module, change(fast) or fast, x)
+
+
+def test_a_result_that_forward_stores_is_not_folded():
+    def body(m, x):
+        m.features = [m.conv(x)]
+        return m.norm(m.features[0])
+
+    module = networks.ready(partial(Tangle, body), SHAPE)
+    fast = accelerate(module)
+    check(module, fast, torch.randn(SHAPE))
+    torch.testing.assert_close(fast.features, module.features)
+
+
+def test_forward_may_ask_for_the_class_of_a_layer():
+    def body(m, x):
+        for layer in m.children():
+            x = layer(x).tanh() if type(layer) is nn.Conv2d else layer(x)
+        return x
+
+    module = networks.ready(partial(Tangle, body), SHAPE)
+    check(module, accelerate(module), torch.randn(SHAPE))
+
+
+@pytest.mark.filterwarnings("ignore:.*(weight_norm|torch.jit.script)")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.utils.weight_norm,
+        partial(prune.l1_unstructured, name="weight", amount=0.5),
+        torch.jit.script,
+    ],
+)
+def test_layers_with_computed_weights_or_scripts_are_copied(wrap):
+    module = nn.Sequential(wrap(nn.Conv2d(3, 3, 3)), nn.Conv2d(3, 3, 3)).eval()
+    fast = accelerate(module)
+    check(module, fast, torch.randn(SHAPE))
+    assert str(fast).count("dwplan: planned") == 1
 
 
 class Doubled(nn.Conv2d):
@@ -172,6 +278,8 @@ def test_refusals():
         accelerate(stack().train())
     with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
         accelerate(torch.relu)
+    with pytest.raises(ValueError, match="run it once"):
+        accelerate(nn.LazyConv2d(3, 1).eval())
     with pytest.raises(ValueError, match="needs gradients"):
         fast(x.clone().requires_grad_())
     with pytest.raises(TypeError, match=r"float32 on the CPU.* not torch\.float64"):
