@@ -130,6 +130,39 @@ def test_images_are_fitted_to_a_fixed_input(models, image, folder, shape):
         np.testing.assert_array_equal(pixels, np.broadcast_to(colour, (4, 6, 3)))
 
 
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda net: net.Reshape("x", [1, 6]), np.ravel),
+        (lambda net: net.Reshape("x", [1, -1]), np.ravel),
+        (lambda net: net.Reshape("x", [-1, 2]), lambda x: x),
+        (lambda net: net.ReduceMean("x", [0], keepdims=0), lambda x: x),
+    ],
+    ids=["written in", "flattened", "merged", "as long as the batch by chance"],
+)
+def test_a_model_that_loses_the_batch_axis_runs_each_file_alone(
+    models, image, folder, build, expected
+):
+    xs = {f"{index}.npy": models.random(3, 2, seed=index) for index in range(3)}
+    for name, x in xs.items():
+        np.save(folder / name, x)
+    net = models.Builder(("n", 3, 2))
+    y = build(net)
+    status, results = run(net.model(y), folder)
+    assert status == 0
+    for name, x in xs.items():
+        np.testing.assert_array_equal(results[name][y], expected(x), strict=True)
+
+
+def test_integers_are_not_wrapped_round(models, image, folder, capsys):
+    image.new("L", (2, 2), 200).save(folder / "bright.png")
+    for name, value in ("fits.npy", -128), ("large.npy", 128):
+        np.save(folder / name, np.full((1, 2, 2), value))
+    status, results = run(models.Builder(("n", 1, 2, 2), dtype=np.int8).model("x"), folder)
+    assert (status, list(results)) == (1, ["fits.npy"])
+    assert capsys.readouterr().err.count("do not fit the model's int8") == 2
+
+
 def test_a_folder_with_nothing_to_do(models, image, folder, capsys):
     assert run(models.small_classifier(), folder) == (2, {})
     assert "holds no images" in capsys.readouterr().err

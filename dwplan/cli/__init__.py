@@ -142,7 +142,11 @@ def _plan_layer(arguments: argparse.Namespace) -> dwplan.Plan:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    from dwplan.cli.folder import ImageSettings, run_folder
+    try:
+        from dwplan.cli.folder import run_folder
+        from dwplan.cli.inputs import ImageSettings
+    except ImportError as error:
+        raise ImportError("run needs the onnx extra: pip install 'dwplan[onnx]'") from error
     from dwplan.onnx import load
 
     settings = ImageSettings(*(getattr(arguments, name) for name in ImageSettings._fields))

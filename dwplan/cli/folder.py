@@ -10,26 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-
-try:
-    from PIL import Image, ImageOps
-    from tqdm import tqdm
-except ImportError as error:
-    raise ImportError("dwplan run needs the onnx extra: pip install 'dwplan[onnx]'") from error
+from tqdm import tqdm
 
 from dwplan.arguments import Array
-from dwplan.onnx import Model, Port
-
-_COLOUR_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_OTHER_DOCUMENTS = {".h5", ".hdf", ".mpeg", ".mpg", ".pdf", ".ps", ".eps"}  # Pillow lists these too
-
-
-class ImageSettings(NamedTuple):
-    size: tuple[int, ...] | None
-    scale: float
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    bgr: bool
+from dwplan.cli.inputs import ImageSettings, Reader, find_inputs
+from dwplan.onnx import Model
 
 
 class _Sample(NamedTuple):
@@ -44,11 +29,10 @@ def run_folder(
     if len(model.inputs) != 1 or not model.inputs[0].shape:
         raise ValueError(f"run needs a model with one input of declared shape, not {model!r}")
     fixed_batch = model.inputs[0].shape[0] if isinstance(model.inputs[0].shape[0], int) else None
-    reader = _Reader(model.inputs[0], settings)
-    paths = _find_inputs(source)
+    reader, runner = Reader(model.inputs[0], settings), _Runner(model, fixed_batch)
+    paths = find_inputs(source)
     root = source if source.is_dir() else source.parent
     target.mkdir(parents=True, exist_ok=True)
-    done = 0
     with tqdm(total=len(paths), unit="file") as progress:
 
         def skip(path: Path, error: Exception) -> None:
@@ -62,36 +46,21 @@ def run_folder(
                 except Exception as error:  # decoders raise many kinds for a damaged file
                     skip(path, error)
 
-        for batch in _batches(readable(), fixed_batch or batch_size):
+        def process(batch: list[_Sample]) -> int:
             try:
-                results = _run_batch(model, [sample.x for sample in batch], fixed_batch)
+                results = runner.run([sample.x for sample in batch])
             except (MemoryError, ValueError) as error:
-                for sample in batch:
-                    skip(sample.path, error)
-                continue
+                if len(batch) > 1:  # many models only claim to take any batch size
+                    return sum(process([sample]) for sample in batch)
+                skip(batch[0].path, error)
+                return 0
             for sample, outputs in zip(batch, results, strict=True):
                 _save(target / f"{sample.path.relative_to(root)}.npz", outputs)
-            done += len(batch)
             progress.update(len(batch))
+            return len(batch)
+
+        done = sum(map(process, _batches(readable(), fixed_batch or batch_size)))
     return done, len(paths) - done
-
-
-def _find_inputs(source: Path) -> list[Path]:
-    if source.is_file():
-        return [source]
-    if not source.is_dir():
-        raise ValueError(f"{source} is neither a folder nor a file")
-    suffixes = {".npy", *Image.registered_extensions()} - _OTHER_DOCUMENTS
-    paths = sorted(
-        path
-        for path in source.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(source).parts)
-        and (path.is_file() or not path.exists())  # a broken link is reported
-    )
-    if not paths:
-        raise ValueError(f"{source} holds no images or .npy files")
-    return paths
 
 
 def _batches(samples: Iterable[_Sample], size: int) -> Iterator[list[_Sample]]:
@@ -100,14 +69,29 @@ def _batches(samples: Iterable[_Sample], size: int) -> Iterator[list[_Sample]]:
             yield batch
 
 
-def _run_batch(model: Model, xs: list[Array], fixed_batch: int | None) -> list[dict[str, Array]]:
-    filled = xs + [np.zeros_like(xs[0])] * ((fixed_batch or len(xs)) - len(xs))
-    outputs = model.run(np.stack(filled))
-    if all(y.shape[:1] == (len(filled),) for y in outputs.values()):
-        return [{name: y[index] for name, y in outputs.items()} for index in range(len(xs))]
-    if len(filled) > 1:
-        raise ValueError("the outputs have no batch axis to split: try --batch-size 1")
-    return [outputs]
+class _Runner:
+    """Runs items as one batch, and gives each its part of the outputs."""
+
+    def __init__(self, model: Model, fixed_batch: int | None) -> None:
+        self._model, self._fixed_batch = model, fixed_batch
+        self._can_batch = True if fixed_batch else None
+
+    def run(self, xs: list[Array]) -> list[dict[str, Array]]:
+        if len(xs) > 1 and self._can_batch is None:
+            # An output may be as long as the batch by chance, but not for two batch sizes.
+            self._can_batch = _leads_with(self._model.run(xs[0][None]), 1)
+        size = self._fixed_batch or len(xs)
+        if size == 1 or self._can_batch:
+            outputs = self._model.run(np.stack(xs + [np.zeros_like(xs[0])] * (size - len(xs))))
+            if _leads_with(outputs, size):
+                return [{name: y[i] for name, y in outputs.items()} for i in range(len(xs))]
+            if size == 1:
+                return [outputs]
+        raise ValueError("the outputs have no batch axis to split")
+
+
+def _leads_with(outputs: Mapping[str, Array], size: int) -> bool:
+    return all(y.shape[:1] == (size,) for y in outputs.values())
 
 
 def _save(path: Path, outputs: Mapping[str, Array]) -> None:
@@ -117,60 +101,3 @@ def _save(path: Path, outputs: Mapping[str, Array]) -> None:
         for name, y in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, y)
-
-
-class _Reader:
-    """Reads a file as one item of a batch for `port`."""
-
-    def __init__(self, port: Port, settings: ImageSettings) -> None:
-        self._dtype, self._settings = port.dtype, settings
-        self._shape = shape = (port.shape or ())[1:]
-        self._is_channels_last = (
-            bool(shape) and shape[-1] in _COLOUR_MODES and shape[0] not in (1, 3)
-        )
-        if settings.size and len(settings.size) > 2:
-            raise ValueError(f"--size is one number or height,width, not {settings.size}")
-        if not all(settings.std):
-            raise ValueError("--std must not be 0")
-
-    def read(self, path: Path) -> Array:
-        if path.suffix.lower() != ".npy":
-            return self._read_image(path).astype(self._dtype)
-        with path.open("rb") as file:
-            x = np.lib.format.read_array(file, allow_pickle=False)
-        if x.ndim == len(self._shape) + 1 and len(x) == 1:
-            x = x[0]
-        return np.asarray(x.astype(self._dtype, casting="same_kind"))
-
-    def _read_image(self, path: Path) -> Array:
-        if len(self._shape) != 3:
-            raise ValueError(f"the model takes items of shape {self._shape}, which are not images")
-        shape = self._shape if self._is_channels_last else (*self._shape[1:], self._shape[0])
-        channels = shape[2] if isinstance(shape[2], int) else 3
-        if channels not in _COLOUR_MODES:
-            raise ValueError(f"the model takes {channels} channels, and an image has 1, 3 or 4")
-        size, scale, mean, std, bgr = self._settings
-        if not {len(mean), len(std)} <= {1, channels}:
-            raise ValueError(f"--mean and --std take one number or {channels}")
-        with Image.open(path) as file:
-            image = _eight_bit(ImageOps.exif_transpose(file)).convert(_COLOUR_MODES[channels])
-        wanted = (size[0], size[-1]) if size else shape[:2]
-        height, width = (
-            given if isinstance(given, int) else own
-            for given, own in zip(wanted, (image.height, image.width), strict=True)
-        )
-        pixels = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
-        if bgr and channels >= 3:
-            pixels = pixels[..., [2, 1, 0, 3][:channels]]
-        if self._dtype.kind == "f":
-            pixels = (pixels * np.float32(scale) - np.array(mean, "f4")) / np.array(std, "f4")
-        return pixels if self._is_channels_last else pixels.transpose(2, 0, 1)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip deeper pixels at 255."""
-    if image.mode.startswith("I;16"):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise ValueError("its 32-bit pixels have no standard range: save them as .npy")
-    return image
