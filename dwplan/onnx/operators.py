@@ -210,7 +210,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    # `a` may have any rank, and only its last two axes are transposed.
+    y = (a.swapaxes(-1, -2) if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else y * alpha
     if c is not None and beta:
         y = y + np.broadcast_to(c if beta == 1 else c * beta, np.shape(y))
