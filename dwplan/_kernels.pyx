@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memmove
 
-from dwplan._loops.job cimport Job, Kind, Span, Tensor, Tile, TileLoop
+from dwplan._loops.job cimport Job, Kind, Realigned, Span, Tensor, Tile, TileLoop
 
 from dwplan import arguments, operands
 
@@ -54,11 +54,14 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     ALIGNMENT = 64
     PAGE = 4096
+    # Short of half a page, so that stores trail loads also where pixels are half a page apart.
+    OUTPUT_LEAD = PAGE // 2 - 4 * ALIGNMENT
     CYCLES_PER_THREAD = 10_000  # less work than this does not pay for waking a thread
     CYCLES_PER_SLICE = 200_000_000  # between checks for Ctrl-C
     # Bytes of output from which streaming stores win even when the next layer reads them.
     LARGE_OUTPUT = 8 << 20
     LARGE_SHARED_OUTPUT = 16 << 20  # several threads together get more out of a cache
+    LARGE_TRAFFIC = 24 << 20  # bytes of input and output from which they lie in main memory
     MOST_REMEMBERED_CUTS = 64
 
 
@@ -140,11 +143,15 @@ cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) except -1:
     return first[0] < second[1] and second[0] < first[1] and operands.share_memory(a, b)
 
 
-cdef cnp.ndarray new_array(Form form, Py_ssize_t batch, cnp.dtype dtype, const char* x):
+cdef cnp.ndarray new_array(
+    Form form, Py_ssize_t batch, cnp.dtype dtype, const char* x, bint realigns
+):
     """Like np.empty, but on a cache line, since vectors that straddle two cost up to double.
 
-    A large one starts half a page from the input `x`. Allocators would put both at the same
-    place in a page, where they share cache sets and loads seem to depend on recent stores.
+    For loops that realign their vectors it starts as far into a line as `x` does, unless it is
+    to be streamed in whole lines.
+    A large one starts OUTPUT_LEAD past the input `x` within a page. Allocators would put both at
+    the same place, where they share cache sets and loads seem to depend on recent stores.
     """
     cdef double size = dtype.itemsize
     cdef int axis
@@ -155,9 +162,12 @@ cdef cnp.ndarray new_array(Form form, Py_ssize_t batch, cnp.dtype dtype, const c
     if size > 2.0 ** 52:
         raise MemoryError(f"the output would take {size:.3g} bytes")
     cdef size_t play = PAGE if size >= 64 * PAGE else 1
-    cdef cnp.npy_intp length = <cnp.npy_intp>size + play + ALIGNMENT
+    cdef cnp.npy_intp length = <cnp.npy_intp>size + play + 2 * ALIGNMENT
     cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
     cdef char* start = cnp.PyArray_BYTES(memory)
+    start = aligned(start + (<size_t>x + OUTPUT_LEAD - <size_t>start) % play)
+    if realigns and size < LARGE_OUTPUT and <size_t>x % 16 == 0:
+        start += <size_t>x % ALIGNMENT
     Py_INCREF(dtype)  # the call takes a reference
     cdef cnp.ndarray array = PyArray_NewFromDescr(
         <PyTypeObject*>cnp.ndarray,
@@ -165,7 +175,7 @@ cdef cnp.ndarray new_array(Form form, Py_ssize_t batch, cnp.dtype dtype, const c
         form.ndim,
         form.shape,
         NULL,
-        aligned(start + (<size_t>x + PAGE // 2 - <size_t>start) % play),
+        start,
         cnp.NPY_ARRAY_CARRAY,
         NULL,
     )
@@ -215,8 +225,10 @@ cdef class Executor:
         cdef cnp.ndarray source = self.read_input(x), target
         cdef Py_ssize_t batch = batch_size(source, &self.x_form)
         if out is None:
-            target = new_array(self.y_form, batch, self.output_dtype, cnp.PyArray_BYTES(source))
-            out = target
+            out = target = new_array(
+                self.y_form, batch, self.output_dtype, cnp.PyArray_BYTES(source),
+                self.stages[0].job.realigns,
+            )
         else:
             target = self.read_output(out, batch)
             if overlap(source, target):
@@ -280,6 +292,7 @@ cdef class Executor:
         run.x, run.y = batch_of(x, &self.x_form), batch_of(y, &self.y_form)
         run.output_size = cnp.PyArray_NBYTES(y)
         run.large_output = run.output_size >= LARGE_SHARED_OUTPUT
+        run.looks_ahead = cnp.PyArray_NBYTES(x) + run.output_size >= LARGE_TRAFFIC
         if residual is not None:
             run.residual = batch_of(residual, &self.y_form)
             run.residual_size = self.residual_size
@@ -301,7 +314,7 @@ cdef class Executor:
             run.large_output = run.output_size >= LARGE_OUTPUT
         cdef double cycles = batch * self.cycles_per_image
         if cycles > CYCLES_PER_SLICE:
-            cycles /= min(count, omp_get_num_procs())
+            cycles /= min(count, visible_processors())
         cdef Py_ssize_t slices = <Py_ssize_t>min(cycles / CYCLES_PER_SLICE + 1, whole[1])
         for index in range(slices):
             if index:

@@ -3,16 +3,26 @@
 cdef enum:
     # Python callers spend moments between runs, so a crowd is remembered for this long.
     CROWD_MEMORY_NS = 20_000_000
+    TICK_BITS = 20  # of nanoseconds
 
 cdef int64_t cpu_quota = INT_MAX
-cdef int64_t processors = 0  # as the last run that was alone found them
 cdef int64_t running = 0  # default runs now in progress
 cdef int64_t crowd = 1  # the most that have lately been in progress at once
 cdef int64_t crowd_seen = 0
 
+cdef pthread_key_t processors_key, scratch_key
+if pthread_key_create(&processors_key, NULL) or pthread_key_create(&scratch_key, free):
+    raise MemoryError("no thread-local storage is left for dwplan")
 
-cdef int64_t available_processors() noexcept nogil:
-    return min(omp_get_num_procs(), cpu_quota)
+
+cdef int64_t visible_processors() noexcept nogil:
+    """Asking takes a system call, so each thread keeps its answer for about a millisecond."""
+    cdef uint64_t answer = <uint64_t>pthread_getspecific(processors_key)
+    cdef uint64_t tick = monotonic_ns() >> TICK_BITS
+    if answer >> TICK_BITS != tick:
+        answer = tick << TICK_BITS | omp_get_num_procs()
+        pthread_setspecific(processors_key, <void*>answer)
+    return answer - (tick << TICK_BITS)
 
 
 cdef int64_t join_default_runs() noexcept nogil:
@@ -21,10 +31,8 @@ cdef int64_t join_default_runs() noexcept nogil:
     if callers >= atomic_get(&crowd) or now - atomic_get(&crowd_seen) > CROWD_MEMORY_NS:
         atomic_set(&crowd, callers)
         atomic_set(&crowd_seen, now)
-    # Asking costs a system call, under the GIL that a crowd of callers is waiting for.
-    if atomic_get(&crowd) == 1 or atomic_get(&processors) == 0:
-        atomic_set(&processors, available_processors())
-    return max(min(omp_get_max_threads(), atomic_get(&processors) // atomic_get(&crowd)), 1)
+    cdef int64_t share = min(visible_processors(), cpu_quota) // atomic_get(&crowd)
+    return max(min(omp_get_max_threads(), share), 1)
 
 
 cdef void leave_default_runs() noexcept nogil:
@@ -33,7 +41,7 @@ cdef void leave_default_runs() noexcept nogil:
 
 def default_threads():
     """The most threads that a default run may use, were it alone."""
-    return min(omp_get_max_threads(), available_processors())
+    return min(omp_get_max_threads(), omp_get_num_procs(), cpu_quota)
 
 
 def set_cpu_quota(int64_t quota):
@@ -49,11 +57,6 @@ def before_fork():
 def after_fork_in_child():
     global running, crowd
     running, crowd = 0, 1
-
-
-cdef pthread_key_t scratch_key
-if pthread_key_create(&scratch_key, free) != 0:
-    raise MemoryError("no thread-local storage is left for dwplan's scratch")
 
 
 cdef char* thread_scratch(Py_ssize_t size) noexcept nogil:

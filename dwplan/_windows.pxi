@@ -31,6 +31,7 @@ cdef struct Run:
     Py_ssize_t residual_size  # of more scratch after that, if there is a residual
     const char* weights[MOST_STAGES]
     Py_ssize_t output_size
+    bint looks_ahead
     bint large_output
     Batch x
     Batch y
@@ -47,38 +48,63 @@ cdef inline Span joined(const Span* spans, Py_ssize_t count) noexcept nogil:
     return Span(spans.start, spans[count - 1].start + spans[count - 1].count - spans.start)
 
 
-cdef void walk_tiles(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    cdef const Stage* stage = run.stages
-    cdef Py_ssize_t index[3]
-    cdef Py_ssize_t count, image = first
+cdef struct Place:  # of a tile in a batch
+    Py_ssize_t image
+    Py_ssize_t index[3]  # of its span of rows, of columns and of channels
+
+
+cdef inline Place place_of(const Stage* stage, Py_ssize_t number) noexcept nogil:
+    cdef Place place
     cdef int level, axis
-    cdef bint channels_inside = stage.order[2] == 2
     for level in range(2, -1, -1):
         axis = stage.order[level]
-        image, index[axis] = image // stage.counts[axis], image % stage.counts[axis]
-    tile.job, tile.weights, tile.same_input = &stage.job, run.weights[0], False
-    tile.large_output = run.large_output
+        number, place.index[axis] = number // stage.counts[axis], number % stage.counts[axis]
+    place.image = number
+    return place
+
+
+cdef inline Py_ssize_t take_tiles(
+    const Run* run, Tile* tile, Place* place, Py_ssize_t most
+) noexcept nogil:
+    """Aim at the tile in `place`, joined with up to `most`, and move on. Returns their count."""
+    cdef const Stage* stage = run.stages
+    cdef Py_ssize_t count = 1
+    cdef int level, axis
+    cdef bint channels_inside = stage.order[2] == 2
+    if stage.joins_channels and channels_inside:
+        count = min(stage.counts[2] - place.index[2], most)
+    tile.x, tile.y = image_of(&run.x, place.image), image_of(&run.y, place.image)
+    tile.residual = image_of(&run.residual, place.image)
+    tile.rows = stage.spans[0][place.index[0]]
+    tile.columns = stage.spans[1][place.index[1]]
+    tile.channels = joined(stage.spans[2] + place.index[2], count)
+    tile.same_input = stage.shares_input and channels_inside and place.index[2] > 0
+    place.index[2] += count - 1
+    for level in range(2, -1, -1):
+        axis = stage.order[level]
+        place.index[axis] += 1
+        if place.index[axis] < stage.counts[axis]:
+            return count
+        place.index[axis] = 0
+    place.image += 1
+    return count
+
+
+cdef void walk_tiles(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """Each tile is made ready before the one ahead of it runs, which may prefetch for it."""
+    cdef Place place = place_of(run.stages, first)
+    tile.job, tile.weights, tile.large_output = &run.stages.job, run.weights[0], run.large_output
+    cdef Tile other = tile[0]
+    cdef Tile* next = &other
+    first += take_tiles(run, tile, &place, end - first)
+    tile.same_input = False
     while first < end:
-        count = 1
-        if stage.joins_channels and channels_inside:
-            count = min(stage.counts[2] - index[2], end - first)
-        tile.x, tile.y = image_of(&run.x, image), image_of(&run.y, image)
-        tile.residual = image_of(&run.residual, image)
-        tile.rows = stage.spans[0][index[0]]
-        tile.columns = stage.spans[1][index[1]]
-        tile.channels = joined(stage.spans[2] + index[2], count)
-        stage.loop(tile)
-        first += count
-        index[2] += count - 1
-        for level in range(2, -1, -1):
-            axis = stage.order[level]
-            index[axis] += 1
-            if index[axis] < stage.counts[axis]:
-                break
-            index[axis] = 0
-        else:
-            image += 1
-        tile.same_input = stage.shares_input and channels_inside and index[2] > 0
+        first += take_tiles(run, next, &place, end - first)
+        tile.next = next if run.looks_ahead else NULL
+        run.stages.loop(tile)
+        tile, next = next, tile
+    tile.next = NULL
+    run.stages.loop(tile)
 
 
 cdef void walk_rows(
@@ -106,7 +132,7 @@ cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
     for index in range(first, end):
         image, band = index // run.tiles_per_image, index % run.tiles_per_image
         tile.y = image_of(&run.x, image)
-        tile.residual.data, tile.large_output = NULL, False
+        tile.residual.data, tile.next, tile.large_output = NULL, NULL, False
         for s in range(run.stage_count):
             stage, needed, kept = run.stages + s, run.bands[band * run.stage_count + s], 0
             tile.job, tile.weights, tile.x = &stage.job, run.weights[s], tile.y
@@ -126,10 +152,13 @@ cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
 cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Returns 1 if there was no memory for scratch."""
     cdef Tile tile
+    cdef Realigned realigned = Realigned(Span(0, 0), 0)
+    if first == end:
+        return 0
     tile.scratch = thread_scratch(run.scratch_size + run.residual_size)
     if tile.scratch == NULL:
         return 1
-    tile.residual_scratch = tile.scratch + run.scratch_size
+    tile.residual_scratch, tile.realigned = tile.scratch + run.scratch_size, &realigned
     cdef uint64_t mode = get_float_mode()
     set_float_mode(PLAIN_FLOAT_MODE)
     if run.stage_count == 1:
@@ -159,7 +188,7 @@ cdef int run_windows(
     if count == 1:
         return run_slice(run, bounds, index, slices)
     # Windows are dealt out in turn, so all of them run however many threads OpenMP grants.
-    cdef int threads = min(count, omp_get_num_procs())
+    cdef int threads = min(count, visible_processors())
     for window in prange(count, num_threads=threads, schedule="static", chunksize=1):
         failures += run_slice(run, bounds + window, index, slices)
     return failures

@@ -99,7 +99,8 @@ def _stepped(values):
     return _filled(larger[(slice(None, None, 2),) * values.ndim], values)
 
 
-def _offset(values, offset):
+def shifted(values, offset):
+    """A copy that starts so many bytes into a cache line."""
     buffer = np.empty(values.nbytes + 128, np.uint8)
     start = -buffer.ctypes.data % 64 + offset
     return _filled(np.ndarray(values.shape, values.dtype, buffer, start), values)
@@ -113,9 +114,9 @@ def _record_field(values):
 
 # Each gives a new, writable array of the same values, laid out in memory in another way.
 ARRANGEMENTS = {
-    "aligned": lambda values: _offset(values, 0),
-    "one element off": lambda values: _offset(values, values.itemsize),
-    "one byte off": lambda values: _offset(values, 1),
+    "aligned": lambda values: shifted(values, 0),
+    "one element off": lambda values: shifted(values, values.itemsize),
+    "one byte off": lambda values: shifted(values, 1),
     "sliced": _sliced,
     "stepped": _stepped,
     "reversed": lambda values: np.flip(np.flip(values).copy()),

@@ -26,6 +26,7 @@ from support import (
     guarded,
     poisoned,
     run_poisoned,
+    shifted,
 )
 
 from dwplan.isa import TARGET
@@ -60,19 +61,64 @@ def test_usual_layers(first):
     "case",
     [
         depthwise((1, 20, 21, 64), padding=SAME_3X3, activation="relu"),
+        depthwise((1, 20, 21, 256), dilation=(2, 3), padding=SAME_3X3),
         depthwise((1, 20, 21, 40), (5, 5), dtype="float64"),
         depthwise((1, 20, 64, 16), padding=SAME_3X3, layout="NCHW"),
+        depthwise((1, 7, 7, 100), (5, 5), padding=SAME_3X3, layout="NCHW"),
         depthwise((1, 1, 300, 128), (1, 4), activation="silu"),
     ],
-    ids=["3x3", "5x5", "channels first", "sequence"],
+    ids=["3x3", "dilated", "5x5", "channels first", "transposed", "sequence"],
 )
-def test_outputs_large_enough_to_be_stored_past_the_caches(case, arrangement):
+def test_runs_large_enough_to_prefetch_tiles_and_to_store_past_the_caches(case, arrangement):
     plan = case.plan()
     y = plan.run(case.x)
-    batch = 2**23 // y.nbytes + 2
+    batch = 2**24 // y.nbytes + 2
     out = ARRANGEMENTS[arrangement](poisoned((batch, *y.shape[1:]), y.dtype))
     plan.run(np.broadcast_to(case.x, (batch, *case.x.shape[1:])), out, n_threads=2)
     assert (out == y).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        depthwise((2, 17, 16, 256), padding=SAME_3X3, activation="relu6"),
+        depthwise((1, 15, 17, 112), stride=(2, 2), padding=SAME_3X3, padding_mode="reflect"),
+        depthwise((1, 16, 17, 272), (5, 5), dilation=(1, 2), padding=SAME_3X3, activation="silu"),
+        Case((1, 16, 16, 272), 272, 68, padding=SAME_3X3),
+    ],
+    ids=["3x3", "strided", "5x5", "groups"],
+)
+def test_arrays_that_start_anywhere_in_a_cache_line(case, dtype):
+    case = case.but(dtype=dtype)
+    plan = case.plan(strategy="channels", n_threads=3)
+    y = plan.run(shifted(case.x, 0))
+    case.check(y)
+    for offset in range(y.itemsize, 64, y.itemsize):
+        x = shifted(case.x, offset)
+        assert_same_bits(plan.run(x, shifted(poisoned(y.shape, y.dtype), offset)), y, offset)
+        assert_same_bits(plan.run(x), y, offset)
+
+
+@pytest.mark.parametrize("dilation", [2, 3, 5, 18])
+def test_dilated_rows_of_every_width_laid_end_to_end(dilation):
+    for width in range(1, 36):
+        case = same((1, 9 + width % 14, width, 3), (3, 3), (dilation, dilation), layout="NCHW")
+        plan = case.plan(strategy="rows")
+        for side in ("start", "end"):
+            out = guarded(poisoned(plan.output_shape, plan.output_dtype), side)
+            case.check(plan.run(guarded(case.x, side), out), width)
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (2, 5)])
+@pytest.mark.parametrize("multiplier", [2, 3, 4, 7, 8, 17, 40])
+def test_multipliers_with_few_and_many_channels(multiplier, kernel):
+    for channels in (3, 15, 16, 17, 50):
+        stride = 1 + channels % 2
+        case = same((1, 5, 9, channels), kernel, multiplier=multiplier, stride=(stride, stride))
+        plan = case.plan(strategy="channels", n_threads=3)
+        for x in (guarded(case.x, "start"), guarded(case.x, "end"), shifted(case.x, 20)):
+            case.check(run_poisoned(plan, x), channels)
 
 
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)

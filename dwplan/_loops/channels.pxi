@@ -29,14 +29,77 @@ cdef Py_ssize_t spread_channels(const Tile* tile, Source* source) noexcept nogil
     return rows * to.row
 
 
+cdef inline bint shares_channels(const Job* job) noexcept nogil:
+    """Whether a shuffle in registers serves the multiplier, so that nothing has to be spread."""
+    return not DOT and job.depth == 1 < job.multiplier
+
+
+cdef inline bint spreads_channels(const Job* job) noexcept nogil:
+    return not (job.multiplier == job.depth == job.turns or shares_channels(job))
+
+
 cdef inline bint reads_channels_in_place(const Tile* tile, const Source* source) noexcept nogil:
     cdef const Job* job = tile.job
+    if shares_channels(job):
+        return job.channels >= LANES and reads_in_place(tile, source, real_kind())
     cdef bint halves = stores_half() and job.algorithm == CHANNELS_ROLLING
     return (
-        job.multiplier == job.depth == job.turns
+        not spreads_channels(job)
         and source.channels.count >= LANES
         and reads_in_place(tile, source, FLOAT16 if halves else real_kind())
     )
+
+
+cdef Py_ssize_t load_channels(const Tile* tile, Source* source) noexcept nogil:
+    """Returns the bytes between the planes of a spread."""
+    cdef const Job* job = tile.job
+    cdef Py_ssize_t plane
+    if job.multiplier == job.depth == job.turns:
+        load_operands(tile, source, pixel_pitch(source.channels.count, DOT))
+        return 0
+    load_interleaved(tile, source, source.channels.count * REAL_BYTES)
+    if shares_channels(job):
+        return 0
+    plane = spread_channels(tile, source)
+    if DOT:
+        narrow_to_bytes(source, tile.scratch + job.buffers.arranged, job.depth)
+    return plane // REAL_BYTES if DOT else plane
+
+
+cdef inline void run_strips(Stencil* stencil, Kind x_kind) noexcept nogil:
+    cdef Algorithm algorithm = stencil.job.algorithm
+    if shares_channels(stencil.job):
+        if algorithm == CHANNELS_ROLLING:
+            roll_shared(stencil)
+        else:
+            sweep_shared(stencil)
+    elif algorithm == CHANNELS_SHORT:
+        sweep_short(stencil)
+    elif algorithm != CHANNELS_ROLLING:
+        sweep(stencil)
+    elif DOT:
+        roll_quads(stencil)
+    elif x_kind == real_kind():
+        roll_reals(stencil)
+    elif stores_half():
+        roll_halves(stencil)
+
+
+cdef inline void run_phases(
+    Stencil* stencil, const Source* source, const Tensor* result
+) noexcept nogil:
+    cdef const Job* job = stencil.job
+    cdef Tensor x = source.reals
+    cdef Py_ssize_t i, j, kernel = job.columns.kernel
+    cdef bint whole = job.algorithm == CHANNELS_DILATED
+    for i in range(phases_in(&source.rows)):
+        stencil.across = phase_of(&source.rows, i, job.rows.kernel, x.row, result.row)
+        for j in range(1 if whole else phases_in(&source.columns)):
+            if whole:
+                stencil.along = left_whole(&source.columns, kernel, x.column, result.column)
+            else:
+                stencil.along = phase_of(&source.columns, j, kernel, x.column, result.column)
+            run_strips(stencil, x.kind)
 
 
 cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nogil:
@@ -49,16 +112,8 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
         in_place and result.data == outputs_in(tile, tile.y).data and tile.residual.data == NULL
     ):
         return False
-    cdef Py_ssize_t i, j, plane = 0, planes = job.depth if job.turns == 1 else 1
-    if not job.multiplier == job.depth == job.turns:
-        load_interleaved(tile, &source, source.channels.count * REAL_BYTES)
-        plane = spread_channels(tile, &source)
-        if DOT:
-            narrow_to_bytes(&source, tile.scratch + job.buffers.arranged, job.depth)
-            plane //= REAL_BYTES
-    elif not in_place:
-        load_operands(tile, &source, pixel_pitch(source.channels.count, DOT))
-
+    cdef Py_ssize_t plane = 0 if in_place else load_channels(tile, &source)
+    cdef Py_ssize_t i, j, planes = job.depth if job.turns == 1 else 1
     cdef Stencil stencil = stencil_of(tile, &source, &result, job.rows.kernel * planes)
     for i in range(job.rows.kernel):
         for j in range(planes):
@@ -67,30 +122,23 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
     stencil.weights = tile.weights + tile.channels.start // LANES * job.weights_block
     stencil.weights_entry = stencil.weights_tap = VECTOR_BYTES
     stencil.weights_line = job.weights_line
-    if source.loaded and result.column > stencil.width * result.channel and not stencil.streaming:
+    if shares_channels(job):
+        stencil.in_group = tile.channels.start - source.channels.start * job.multiplier
+        stencil.readable = Span(0, source.channels.count + LANES)  # scratch has room to spare
+        if in_place:
+            stencil.readable = Span(-source.channels.start, job.channels)
+    if in_place and not DOT:
+        stencil.lag = lag_of(tile, &source, &result)
+    if stencil.lag:
+        stencil.weights = realigned_weights(tile, stencil.weights, stencil.lag)
+    stencil.streaming = can_stream(tile, &result, stencil.lag)
+
+    cdef Lookahead lookahead
+    if tile.next != NULL:
+        lookahead, stencil.lookahead = lookahead_of(tile, stencil.streaming), &lookahead
+    elif not (in_place or stencil.streaming) and result.column > stencil.width * result.channel:
         stencil.y_ahead = stencil.width * result.channel
-    for i in range(phases_in(&source.rows)):
-        stencil.across = phase_of(&source.rows, i, job.rows.kernel, source.reals.row, result.row)
-        if job.algorithm == CHANNELS_DILATED:
-            stencil.along = left_whole(
-                &source.columns, job.columns.kernel, source.reals.column, result.column
-            )
-            sweep(&stencil)
-            continue
-        for j in range(phases_in(&source.columns)):
-            stencil.along = phase_of(
-                &source.columns, j, job.columns.kernel, source.reals.column, result.column
-            )
-            if job.algorithm == CHANNELS:
-                sweep(&stencil)
-            elif job.algorithm == CHANNELS_SHORT:
-                sweep_short(&stencil)
-            elif DOT:
-                roll_quads(&stencil)
-            elif source.reals.kind == real_kind():
-                roll_reals(&stencil)
-            elif stores_half():
-                roll_halves(&stencil)
+    run_phases(&stencil, &source, &result)
     store(tile, result)
     return True
 
@@ -100,9 +148,15 @@ cdef void channels_tile(const Tile* tile) noexcept nogil:
     cdef Py_ssize_t rest = tile.channels.count, most = tile.job.tile_channels
     if convolve_channels(tile, rest < most + LANES):
         return
-    cdef Tile part = tile[0]
+    cdef Tile part = tile[0], after = part, following = part
+    if tile.next != NULL:
+        following = tile.next[0]
+        following.channels.count = min(following.channels.count, most)
     while rest > 0:
         part.channels.count = most if rest >= most + LANES else rest
-        convolve_channels(&part, True)
-        part.channels.start += part.channels.count
         rest -= part.channels.count
+        after.channels = Span(part.channels.start + part.channels.count, min(rest, most))
+        if tile.next != NULL:
+            part.next = &after if rest else &following
+        convolve_channels(&part, True)
+        part.channels.start = after.channels.start

@@ -86,6 +86,10 @@ cdef inline Phase phase_of(
     return phase
 
 
+cdef inline bint same_geometry(const Phase* a, const Phase* b) noexcept nogil:
+    return a.outputs == b.outputs and a.first == b.first and a.end == b.end
+
+
 cdef inline Phase left_whole(
     const Reach* reach, Py_ssize_t kernel, Py_ssize_t x_step, Py_ssize_t y_step
 ) noexcept nogil:
@@ -93,6 +97,10 @@ cdef inline Phase left_whole(
     return Phase(
         reach.outputs, reach.stride, kernel, reach.first, reach.end, 0, x_step, 0, y_step, reach.tap
     )
+
+
+cdef inline bint same_span(Span a, Span b) noexcept nogil:
+    return a.start == b.start and a.count == b.count
 
 
 cdef inline Span inputs_of(const Job* job, Span channels) noexcept nogil:

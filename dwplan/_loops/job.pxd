@@ -38,6 +38,7 @@ cdef struct Job:
     Algorithm algorithm
     Axis rows
     Axis columns
+    Py_ssize_t channels  # of the input
     Py_ssize_t depth  # input channels per group
     Py_ssize_t multiplier  # output channels per group
     Py_ssize_t period  # along rows: the output channels interleaved in one row
@@ -50,6 +51,7 @@ cdef struct Job:
     Py_ssize_t terms  # in dot products: the int8 terms that add up to one weight
     bint always_store  # even clean output is better written from a compact copy
     bint always_load  # even clean input is worth a compact, aligned copy
+    bint realigns  # vectors of channels may start early, to lie within cache lines
     PaddingMode padding_mode
     Curve curve
     bint scaled  # the packed weights hold a multiplier after each bias
@@ -75,17 +77,24 @@ cdef struct Tensor:  # one image, with strides in bytes
     bint swapped  # its bytes are in the other order
 
 
+cdef struct Realigned:  # which weights a window's scratch holds with their lanes moved
+    Span channels
+    Py_ssize_t lag
+
+
 cdef struct Tile:
     const Job* job
     const char* weights
     char* scratch
     char* residual_scratch  # as large as the result buffer
+    Realigned* realigned
     Tensor x
     Tensor y
     Tensor residual  # its data is NULL where there is none
     Span rows
     Span columns
     Span channels
+    const Tile* next  # on this thread, if the run is too large for caches, or else NULL
     bint large_output  # the whole run writes more than caches can keep for the next layer
     bint same_input  # scratch still holds this tile's input, from the tile before
 

@@ -6,10 +6,9 @@ and keeps its vectors in registers.
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport M_LOG2E
 from libc.stdint cimport (
-    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+    INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
 from libc.string cimport memcpy, memset
 
@@ -21,11 +20,14 @@ include "elements.pxi"
 include "transfer.pxi"
 include "load.pxi"
 include "store.pxi"
+include "lookahead.pxi"
+include "realign.pxi"
 include "stencil.pxi"
 include "short.pxi"
 include "rolling.pxi"
 include "rolling_quads.pxi"
 include "rolling_rows.pxi"
+include "along.pxi"
 include "channels.pxi"
 include "rows.pxi"
 include "matrix.pxi"

@@ -14,6 +14,7 @@ cdef struct Shape:  # constants, for which the compiler makes a copy of the loop
     int outputs
     int stride
     Kind kind  # of the input
+    bint shared  # lanes share their input channels
 
 
 cdef struct Roll:
@@ -21,6 +22,7 @@ cdef struct Roll:
     vec starting[ROLLING_STRIP]
     vec halfway[ROLLING_STRIP]
     vec ending[ROLLING_STRIP]
+    ivec places  # of those inputs
     const char* header  # the bias, and the multipliers after it
     const char* x
     char* y
@@ -60,7 +62,8 @@ cdef inline void roll_row(
             roll.starting[i] = vload(roll.header)
     for i in range((shape.outputs - 1) * shape.stride + 3):
         if likely(present & (1u << i)):
-            value = vkeep(load_lanes(shape.kind, p, LANES, 0))
+            value = load_lanes(shape.kind, p, LANES, 0)
+            value = vkeep(vpermute(value, roll.places) if shape.shared else value)
             prefetch(p + roll.ahead)
             for tap in range(3):
                 feed(shape, roles, roll, value, i - tap, tap)
@@ -70,20 +73,22 @@ cdef inline void roll_row(
     if roles & BOTTOM:
         store_strip(shape.outputs, roll.ending, stencil, roll.header, roll.y, along)
         roll.y += across.y_step
+        look_ahead(stencil.lookahead, along.outputs)
 
 
 cdef inline void roll_strips(Shape shape, const Stencil* stencil, Phase along) noexcept nogil:
     cdef Roll roll
-    cdef Py_ssize_t vector, start, _, rows = stencil.across.outputs
+    cdef Py_ssize_t vector, start, channel, _, rows = stencil.across.outputs
     cdef Py_ssize_t x_size = item_size(shape.kind), y_size = item_size(stencil.y_kind)
     cdef int tap
     roll.present = columns_present(&along, 3)
     roll.header = stencil.weights
-    for vector from 0 <= vector < stencil.width by LANES:
-        start = vector_start(vector, stencil.width)
-        roll.x = stencil.x + start * x_size + along.x_offset + stencil.across.x_offset
+    for vector from 0 <= vector < stencil.width + stencil.lag by LANES:
+        start = vector_start(vector - stencil.lag, stencil.width)
+        channel = share_channels(stencil, start, &roll.places) if shape.shared else start
+        roll.x = stencil.x + channel * x_size + along.x_offset + stencil.across.x_offset
         roll.y = stencil.y + start * y_size + along.y_offset + stencil.across.y_offset
-        roll.row, roll.ahead = 0, distance_ahead(stencil, &along, start * x_size)
+        roll.row, roll.ahead = 0, distance_ahead(stencil, &along, channel * x_size)
         for tap in range(9):
             roll.weights[tap // 3][tap % 3] = vload(
                 roll.header + (1 + stencil.job.scaled + tap) * VECTOR_BYTES
@@ -103,7 +108,7 @@ cdef inline void roll_strips(Shape shape, const Stencil* stencil, Phase along) n
         roll.header += stencil.job.weights_block
 
 
-cdef inline void roll_from(Kind kind, const Stencil* stencil) noexcept nogil:
+cdef inline void roll_from(Kind kind, bint shared, const Stencil* stencil) noexcept nogil:
     cdef Strips strips = strips_of(&stencil.along)
     cdef Phase strip
     cdef int longest = ROLLING_STRIP if REGISTERS == 32 else 3
@@ -111,18 +116,22 @@ cdef inline void roll_from(Kind kind, const Stencil* stencil) noexcept nogil:
     while next_strip(&strips, longest):
         strip = strips.strip
         if strip.stride == 2 and strip.outputs > shorter:
-            roll_strips(Shape(longest, 2, kind), stencil, strip)
+            roll_strips(Shape(longest, 2, kind, shared), stencil, strip)
         elif strip.stride == 2:
-            roll_strips(Shape(shorter, 2, kind), stencil, strip)
+            roll_strips(Shape(shorter, 2, kind, shared), stencil, strip)
         elif strip.outputs > shorter:
-            roll_strips(Shape(longest, 1, kind), stencil, strip)
+            roll_strips(Shape(longest, 1, kind, shared), stencil, strip)
         else:
-            roll_strips(Shape(shorter, 1, kind), stencil, strip)
+            roll_strips(Shape(shorter, 1, kind, shared), stencil, strip)
 
 
 cdef void roll_reals(const Stencil* stencil) noexcept nogil:
-    roll_from(real_kind(), stencil)
+    roll_from(real_kind(), False, stencil)
+
+
+cdef void roll_shared(const Stencil* stencil) noexcept nogil:
+    roll_from(real_kind(), True, stencil)
 
 
 cdef void roll_halves(const Stencil* stencil) noexcept nogil:
-    roll_from(FLOAT16, stencil)
+    roll_from(FLOAT16, False, stencil)

@@ -83,6 +83,7 @@ cdef inline void roll_quad_strips(
                 second = y + 7 * along.y_step
                 sum_quads(outputs - 7, stride, quads + 7, stencil, header, turned, second, &rest)
             y += across.y_step
+            look_ahead(stencil.lookahead, along.outputs)
         header += stencil.job.weights_block
 
 

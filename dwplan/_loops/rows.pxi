@@ -1,11 +1,7 @@
 # Direct convolution with a vector along a row.
 #
 # A row is one channel's (period 1) or has a few channels interleaved, and then its weights repeat
-# with that period. Rows are loaded with their padding, so a tap is just an offset into the row.
-
-cdef enum:
-    ALONG_VECTORS = 8
-
+# with that period. A tap is just an offset into a row, which is loaded with its padding or masked.
 
 cdef struct Taps:  # where the taps of a kernel row lie, in bytes
     Py_ssize_t depth_step  # between the input channels of a group
@@ -89,7 +85,6 @@ cdef inline bint reads_rows_in_place(const Tile* tile, const Source* source) noe
     """Masks can stand in for the zeros that a load would put around each row."""
     return (
         MASKS
-        and tile.job.algorithm != ROWS_ALONG
         and tile.job.period == 1
         and (source.columns.stride == 1 or tile.job.algorithm == ROWS_ROLLING)
         and tile.job.padding_mode == ZEROS
@@ -113,59 +108,48 @@ cdef inline void list_lines(
                     run, offset = 0, offset + taps.shift
 
 
-cdef inline void sum_along(
-    int vectors, const Stencil* stencil, const Lines* lines, Py_ssize_t start, char* y
+cdef inline Py_ssize_t join_phases(
+    Stencil* stencil, const Source* source, Py_ssize_t first, Py_ssize_t y_step
 ) noexcept nogil:
-    """Every period-th vector of a row from element `start`: those that share their weights."""
-    cdef vec sums[ALONG_VECTORS]
-    cdef vec weights
-    cdef Py_ssize_t line, period = stencil.job.period, size = item_size(stencil.y_kind)
-    cdef const char* header = lines.weights + (start % period * REAL_BYTES if period > 1 else 0)
-    cdef const char* taps = header + (1 + stencil.job.scaled) * stencil.weights_entry
-    cdef const char* p
-    cdef int i
-    for i in range(vectors):
-        sums[i] = vload(header)
-    for line in range(lines.first, lines.end):
-        weights = vkeep(load_weight(stencil, taps + line * stencil.weights_line))
-        p = lines.x + lines.offset[line] + start * REAL_BYTES
-        for i in range(vectors):
-            sums[i] = vfma(vload(p), weights, sums[i])
-            p = advance(p, period * VECTOR_BYTES)
-    for i in range(vectors):
-        prefetch(y + start * size + (2 * ALONG_VECTORS + i * period) * VECTOR_BYTES)
-    cdef Phase strip
-    strip.outputs, strip.y_step = vectors, period * LANES * size
-    store_strip(vectors, sums, stencil, header, y + start * size, &strip)
+    """Aim at phase `first` of the rows, and at as many more as can be rolled with it.
+
+    Neighbouring phases have neighbouring rows. If those leave no gaps, they make one long row
+    that fills vectors better than they do. Returns how many phases that is.
+    """
+    cdef const Job* job = stencil.job
+    cdef Py_ssize_t count = 1, columns = source.columns.outputs
+    cdef Phase other, phase = phase_of(
+        &source.rows, first, job.rows.kernel, source.reals.row, y_step
+    )
+    if job.algorithm == ROWS_ROLLING and not source.loaded and phase.stride == 1:
+        while source.reals.row == y_step == columns * REAL_BYTES:
+            other = phase_of(&source.rows, first + count, job.rows.kernel, 0, 0)
+            if first + count == phases_in(&source.rows) or not same_geometry(&phase, &other):
+                break
+            count += 1
+    stencil.along, stencil.width = phase, count * columns * job.period
+    stencil.joined_rows = columns if count > 1 else 0
+    return count
 
 
-cdef void sweep_along(const Stencil* stencil) noexcept nogil:
-    """For too few rows to run down: `along` is the rows, and `across` the planes."""
-    cdef Phase rows = stencil.along, planes = stencil.across
-    cdef Py_ssize_t plane, row, start, offset, width = stencil.width
-    cdef Py_ssize_t group = stencil.job.period * LANES
-    cdef Lines lines
-    cdef char* y
-    lines.offset = stencil.lines
-    for plane in range(planes.outputs):
-        lines.weights = stencil.weights + plane * stencil.weights_across
-        for row in range(rows.outputs):
-            lines.first = max(rows.first - row * rows.stride, 0) * stencil.lines_per_tap
-            lines.end = min(rows.end - row * rows.stride, rows.kernel) * stencil.lines_per_tap
-            lines.x = stencil.x + plane * planes.x_step + rows.x_offset
-            lines.x += row * rows.stride * rows.x_step
-            y = stencil.y + plane * planes.y_step + rows.y_offset + row * rows.y_step
-            start = 0
-            while start + ALONG_VECTORS * group <= width:
-                for offset from 0 <= offset < group by LANES:
-                    sum_along(ALONG_VECTORS, stencil, &lines, start + offset, y)
-                start += ALONG_VECTORS * group
-            while start + 3 * group <= width:
-                for offset from 0 <= offset < group by LANES:
-                    sum_along(3, stencil, &lines, start + offset, y)
-                start += 3 * group
-            for offset from start <= offset < width by LANES:
-                sum_along(1, stencil, &lines, vector_start(offset, width), y)
+cdef inline void aim_prefetches(
+    Stencil* stencil, const Tile* tile, const Source* source, Py_ssize_t planes
+) noexcept nogil:
+    """At what comes after so many planes: the rows below, or else the next planes.
+
+    Rows are not walked in the order that they lie, so hardware prefetchers fall behind.
+    """
+    cdef const Job* job = tile.job
+    cdef Py_ssize_t below = tile.rows.count * job.rows.out_step
+    if source.rows.origin + source.rows.extent * source.rows.step < job.rows.size:
+        stencil.ahead, stencil.y_ahead = below * job.rows.stride * tile.x.row, below * tile.y.row
+    elif job.period == 1:
+        stencil.ahead = steps_to(planes, job.multiplier) * job.depth * tile.x.channel
+        stencil.y_ahead = planes * tile.y.channel
+    if source.loaded:
+        stencil.ahead = 0
+    if stencil.y == tile.scratch + job.buffers.result:
+        stencil.y_ahead = 0
 
 
 cdef void rows_tile(const Tile* tile) noexcept nogil:
@@ -177,19 +161,20 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
     cdef Tensor result = rows_result(tile)
     cdef Py_ssize_t lines = job.depth * job.columns.kernel
     cdef Stencil stencil = stencil_of(tile, &source, &result, job.rows.kernel * lines)
-    stencil.shifts = stencil.lines + job.rows.kernel * lines
+    stencil.shifts = <lane_int*>(stencil.lines + job.rows.kernel * lines)
     list_lines(&stencil, &source, taps, job.rows.kernel if job.algorithm == ROWS_ALONG else 1)
-    stencil.first_lane, stencil.end_lane = source.columns.first, source.columns.end
-    if source.loaded:
-        stencil.end_lane = PY_SSIZE_T_MAX // 2
-    stencil.width, stencil.lines_per_tap = tile.columns.count * job.period, lines
+    stencil.first_lane = source.columns.first
+    stencil.row_lanes = INT32_MAX if source.loaded else source.columns.end - source.columns.first
+    stencil.lines_per_tap = lines
     stencil.weights_entry = (job.period + LANES - 1) * REAL_BYTES
     stencil.weights_line = job.weights_line
     stencil.weights_tap, stencil.weights_across = lines * job.weights_line, job.weights_block
-    if not source.loaded:  # the next tile has the rows below, or else the next planes
-        stencil.ahead = job.depth * tile.x.channel * (3 if tile.x.channel < 1024 else 1)
-        if source.rows.origin + source.rows.extent * source.rows.step < job.rows.size:
-            stencil.ahead = source.rows.outputs * source.rows.stride * source.reals.row
+    # A plane is best finished while its cache lines are near, unless each part of it is so short
+    # that setting the part up costs more.
+    cdef bint one_by_one = tile.columns.count > 2 * LANES and job.algorithm != ROWS_ALONG
+    if job.algorithm == ROWS_ROLLING and phases_in(&source.rows) > 1:
+        one_by_one = False
+    aim_prefetches(&stencil, tile, &source, 1 if one_by_one else tile.channels.count)
 
     # Planes go through the stencil together, as long as their inputs are evenly spaced.
     cdef Py_ssize_t count, channel, first_input, phase, plane = 0
@@ -198,8 +183,8 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
         channel, count = tile.channels.start + plane, planes - plane
         if job.multiplier > 1:
             count = min(count, job.multiplier - channel % job.multiplier)
-        elif stencil.width > 2 * LANES and job.algorithm != ROWS_ALONG:
-            count = 1  # finish a plane while its cache lines are near
+        elif one_by_one:
+            count = 1
         stencil.across = Phase(
             count, 1, 1, 0, count,
             0, job.depth * taps.depth_step if job.multiplier == 1 else 0,
@@ -209,10 +194,9 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
         stencil.x = source.reals.data + first_input * taps.depth_step
         stencil.y = result.data + plane * result.channel
         stencil.weights = tile.weights + channel * job.weights_block
-        for phase in range(phases_in(&source.rows)):
-            stencil.along = phase_of(
-                &source.rows, phase, job.rows.kernel, source.reals.row, result.row
-            )
+        phase = 0
+        while phase < phases_in(&source.rows):
+            phase += join_phases(&stencil, &source, phase, result.row)
             if job.algorithm == ROWS_ALONG:
                 sweep_along(&stencil)
             elif job.algorithm == ROWS_ROLLING:

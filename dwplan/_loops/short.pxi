@@ -12,7 +12,7 @@ cdef inline void sweep_line(int outputs, int taps, const Stencil* stencil) noexc
     cdef Strips strips
     cdef Phase along
     cdef Lines lines = lines_of(stencil, &stencil.along)
-    cdef Py_ssize_t row, vector, start, offset = 0, width = stencil.width
+    cdef Py_ssize_t row, vector, start, offset = 0, width = stencil.width, first = -stencil.lag
     cdef Py_ssize_t y_size = item_size(stencil.y_kind)
     cdef const char* header
     cdef const char* x
@@ -29,13 +29,13 @@ cdef inline void sweep_line(int outputs, int taps, const Stencil* stencil) noexc
             x = stencil.x + along.x_offset + row * stencil.across.x_step
             y = stencil.y + along.y_offset + row * stencil.across.y_step
             header = stencil.weights
-            for vector from 0 <= vector < width by LANES:
+            for vector from first <= vector < width by LANES:
                 start = vector_start(vector, width)
                 lines.x = x + start * (1 if DOT else REAL_BYTES)
                 lines.weights = header + (1 + stencil.job.scaled) * VECTOR_BYTES
                 for i in range(outputs):
                     sums[i] = vload(header)
-                add_chunk(outputs, taps, False, sums, &lines)
+                add_chunk(outputs, taps, OWN_CHANNELS, sums, &lines)
                 store_strip(outputs, sums, stencil, header, y + start * y_size, &along)
                 header += stencil.job.weights_block
 

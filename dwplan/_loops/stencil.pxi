@@ -11,6 +11,12 @@ cdef enum:
     MOST_QUADS = 5  # of inputs under a strip and a chunk
 
 
+cdef enum Lanes:  # what those of a vector of inputs are
+    OWN_CHANNELS
+    SHARED_CHANNELS  # with a multiplier: a shuffle gives neighbouring outputs the same input
+    ONE_CHANNEL
+
+
 cdef struct Chunk:  # taps of a line that are a stride apart, so that neighbours share inputs
     Py_ssize_t x_offset
     Py_ssize_t weights_offset
@@ -22,6 +28,7 @@ cdef struct Stencil:
     const Job* job
     const char* x
     Py_ssize_t x_size  # of an element
+    Py_ssize_t x_pixel  # bytes of each that the tile reads
     bint x_is_far  # it is the caller's array, and worth prefetching
     int flip  # in dot products: what inputs are xor-ed with, and the input that pads
     int padding
@@ -31,16 +38,24 @@ cdef struct Stencil:
     Phase along  # the axis that strips run along
     Phase across  # the other axis: a strip for each of its outputs
     Py_ssize_t width  # elements at each position, to be covered by vectors
+    Py_ssize_t lag  # lanes by which those start early; see realign.pxi
+    # With shared channels: how far into its group the first output is, and the channels that
+    # may be read, which start at or before the first input.
+    Py_ssize_t in_group
+    Span readable
     # Each tap across has `lines_per_tap` lines of input to sum, at these offsets from x.
     Py_ssize_t* lines
     Py_ssize_t lines_per_tap
     # Where lanes are pixels of rows that were not loaded, a mask keeps them from the padding:
-    # lane i of a line is input i + shifts[line] of its row, if that is in [first_lane, end_lane).
-    Py_ssize_t* shifts
+    # lane i of a line is input i + shifts[line] of its row, and `row_lanes` of those are real,
+    # from `first_lane` on.
+    lane_int* shifts
     Py_ssize_t first_lane
-    Py_ssize_t end_lane
+    Py_ssize_t row_lanes
+    Py_ssize_t joined_rows  # if not 0, a line is several rows of this length
     Py_ssize_t ahead  # if not 0, the distance to prefetch at
-    Py_ssize_t y_ahead  # and that for the output, when the input is in scratch
+    Py_ssize_t y_ahead  # and that for the output
+    Lookahead* lookahead  # or NULL
     Chunk* chunks  # those of the strip at hand
     Py_ssize_t chunk_count
     Py_ssize_t chunks_for  # the length of the strips without padding that they serve, or 0
@@ -59,13 +74,14 @@ cdef inline Stencil stencil_of(
     cdef Stencil stencil
     stencil.job, stencil.x, stencil.y = tile.job, source.reals.data, result.data
     stencil.x_size, stencil.y_kind = item_size(source.reals.kind), result.kind
+    stencil.x_pixel = source.channels.count * stencil.x_size
     stencil.x_is_far = not source.loaded
     stencil.flip = 0 if source.loaded else input_flip(tile)
     stencil.padding = padding_byte(tile) ^ stencil.flip
-    stencil.streaming = can_stream(tile, result)
+    stencil.streaming, stencil.lag = False, 0
     stencil.lines = <Py_ssize_t*>(tile.scratch + tile.job.buffers.table)
     stencil.chunks = <Chunk*>(stencil.lines + 2 * lines)
-    stencil.shifts, stencil.ahead, stencil.weights_across = NULL, 0, 0
+    stencil.shifts, stencil.lookahead, stencil.ahead, stencil.weights_across = NULL, NULL, 0, 0
     stencil.y_ahead = stencil.chunks_for = 0
     return stencil
 
@@ -83,6 +99,36 @@ cdef inline vec load_weight(const Stencil* stencil, const char* p) noexcept nogi
     return vbroadcast(p) if stencil.job.period == 1 else vload(p)
 
 
+cdef inline Py_ssize_t share_channels(
+    const Stencil* stencil, Py_ssize_t start, ivec* index
+) noexcept nogil:
+    """The input channel to load from for the outputs from `start`, and which lane each reads."""
+    cdef Span readable = stencil.readable
+    cdef unsigned multiplier = stencil.job.multiplier, output = stencil.in_group + start
+    cdef Py_ssize_t lane, first = output // multiplier, last = first
+    index[0] = isplat(0)
+    for lane from multiplier - output % multiplier <= lane < LANES by multiplier:
+        index[0], last = icount_from(index[0], lane), last + 1
+    # Most of the vector is not used, so it can usually start where a cache line does.
+    cdef Py_ssize_t load = first - (<size_t>stencil.x // REAL_BYTES + first) % LANES
+    if last >= load + LANES:
+        load = first
+    load = readable.start + vector_start(load - readable.start, readable.count)
+    index[0] = iadd(index[0], isplat(first - load))
+    return load
+
+
+cdef inline ivec places_in_row(const Stencil* stencil, Py_ssize_t start) noexcept nogil:
+    """Of the vector at element `start` of a line, counted from the row's first real input."""
+    return iadd(lane_numbers(), isplat(start - stencil.first_lane))
+
+
+cdef inline lane_mask lanes_in_row(
+    const Stencil* stencil, ivec places, Py_ssize_t shift
+) noexcept nogil:
+    return lanes_within(iadd(places, isplat(shift)), stencil.row_lanes)
+
+
 cdef inline Py_ssize_t distance_ahead(
     const Stencil* stencil, const Phase* strip, Py_ssize_t offset
 ) noexcept nogil:
@@ -91,7 +137,7 @@ cdef inline Py_ssize_t distance_ahead(
     That is the next one of the same pixel, or else the first of the next strip. Hardware
     prefetchers do not follow this order.
     """
-    cdef Py_ssize_t ahead = 2 * CACHE_LINE - 1, pixel = stencil.width * stencil.x_size
+    cdef Py_ssize_t ahead = 2 * CACHE_LINE - 1, pixel = stencil.x_pixel
     if stencil.ahead:
         return stencil.ahead
     if offset + CACHE_LINE >= pixel:
@@ -135,17 +181,18 @@ cdef struct Lines:  # what one chunk of one strip sums
     Py_ssize_t end
     Py_ssize_t count
     unsigned present
-    const Py_ssize_t* shift
-    Py_ssize_t first_lane
-    Py_ssize_t end_lane
+    const lane_int* shift
+    ivec places  # in the row, or for shared channels in the vector
+    lane_int row_lanes
     byte_slot slots[4]  # for dot products
     ivec flip
     ivec padding
 
 
 cdef inline void add_taps(
-    int outputs, int taps, bint one_channel, vec* sums, const Lines* lines
+    int outputs, int taps, Lanes lanes, vec* sums, const Lines* lines
 ) noexcept nogil:
+    cdef bint one_channel = lanes == ONE_CHANNEL
     cdef vec weights[WIDEST_CHUNK]
     cdef vec value
     cdef const char* p
@@ -155,9 +202,7 @@ cdef inline void add_taps(
     cdef int i, tap
     for line in range(lines.first, lines.end):
         if one_channel and MASKS:
-            mask = lanes_between(
-                lines.first_lane - lines.shift[line], lines.end_lane - lines.shift[line]
-            )
+            mask = lanes_within(iadd(lines.places, isplat(lines.shift[line])), lines.row_lanes)
         p = lines.weights + line * lines.weights_line
         for tap in range(taps):
             weights[tap] = vbroadcast(p) if one_channel else vload(p)
@@ -166,6 +211,8 @@ cdef inline void add_taps(
         for i in range(outputs + taps - 1):
             if likely(present & (1u << i)):
                 value = vload_masked(p, mask, vsplat(0)) if one_channel and MASKS else vload(p)
+                if lanes == SHARED_CHANNELS:
+                    value = vpermute(value, lines.places)
                 value = vkeep(value)
                 for tap in range(taps):
                     if 0 <= i - tap < outputs:
@@ -208,31 +255,31 @@ cdef inline void add_quads(int outputs, int taps, vec* sums, const Lines* lines)
 
 
 cdef inline void add_chunk(
-    int outputs, int taps, bint one_channel, vec* sums, const Lines* lines
+    int outputs, int taps, Lanes lanes, vec* sums, const Lines* lines
 ) noexcept nogil:
     if DOT:
         add_quads(outputs, taps, sums, lines)
     else:
-        add_taps(outputs, taps, one_channel, sums, lines)
+        add_taps(outputs, taps, lanes, sums, lines)
 
 
 cdef inline void add_any_chunk(
-    int outputs, int taps, bint one_channel, vec* sums, const Lines* lines
+    int outputs, int taps, Lanes lanes, vec* sums, const Lines* lines
 ) noexcept nogil:
     if taps == 7:
-        add_chunk(outputs, 7, one_channel, sums, lines)
+        add_chunk(outputs, 7, lanes, sums, lines)
     elif taps == 6:
-        add_chunk(outputs, 6, one_channel, sums, lines)
+        add_chunk(outputs, 6, lanes, sums, lines)
     elif taps == 5:
-        add_chunk(outputs, 5, one_channel, sums, lines)
+        add_chunk(outputs, 5, lanes, sums, lines)
     elif taps == 4:
-        add_chunk(outputs, 4, one_channel, sums, lines)
+        add_chunk(outputs, 4, lanes, sums, lines)
     elif taps == 3:
-        add_chunk(outputs, 3, one_channel, sums, lines)
+        add_chunk(outputs, 3, lanes, sums, lines)
     elif taps == 2:
-        add_chunk(outputs, 2, one_channel, sums, lines)
+        add_chunk(outputs, 2, lanes, sums, lines)
     else:
-        add_chunk(outputs, 1, one_channel, sums, lines)
+        add_chunk(outputs, 1, lanes, sums, lines)
 
 
 cdef inline void store_strip_as(
@@ -255,7 +302,7 @@ cdef inline void store_strip(
     scale_and_clamp(stencil.job, sums, outputs, header + stencil.weights_entry)
     if DOT and likely(stencil.y_kind != INT32):
         store_strip_as(UINT8, False, outputs, sums, y, along, stencil.job.output_zero)
-    elif STREAMS and not DOT and unlikely(stencil.streaming):
+    elif STREAMS and not DOT and unlikely(stencil.streaming) and <size_t>y % VECTOR_BYTES == 0:
         store_strip_as(real_kind(), True, outputs, sums, y, along, 0)
     elif DOT or likely(stencil.y_kind == real_kind()):
         store_strip_as(real_kind(), False, outputs, sums, y, along, 0)
@@ -298,11 +345,11 @@ cdef inline Lines lines_of(const Stencil* stencil, const Phase* along) noexcept 
 cdef inline void rotate_sums(int outputs, vec* sums, ivec index) noexcept nogil:
     cdef int i
     for i in range(outputs):
-        sums[i] = vshuffle(sums[i], sums[i], index)
+        sums[i] = vpermute(sums[i], index)
 
 
 cdef inline void sweep_strips(
-    int outputs, bint one_channel, const Stencil* stencil, const Phase* along
+    int outputs, Lanes lanes, const Stencil* stencil, const Phase* along
 ) noexcept nogil:
     """The strips at one place along, for every vector and every output across.
 
@@ -310,6 +357,7 @@ cdef inline void sweep_strips(
     the lane of each of its group's inputs, and so ends up at home.
     """
     cdef vec sums[LONGEST_STRIP]
+    cdef bint one_channel = lanes == ONE_CHANNEL
     cdef Phase across = stencil.across
     cdef Lines lines = lines_of(stencil, along)
     cdef Py_ssize_t chunks = stencil.chunk_count, per_tap = stencil.lines_per_tap
@@ -317,41 +365,50 @@ cdef inline void sweep_strips(
     cdef Py_ssize_t last = (along.kernel - 1) * along.x_step + (across.kernel - 1) * across.x_step
     if along.tap > 1 or across.outputs < across.kernel:  # the last taps may read only padding
         last = max(along.first, 0) * along.x_step + across.first * across.x_step
-    cdef Py_ssize_t vector, start, output, turn, chunk, ahead, turns = stencil.job.turns
+    cdef Py_ssize_t vector, start, channel, output, turn, chunk, ahead, previous = -LANES
+    cdef Py_ssize_t turns = stencil.job.turns if lanes == OWN_CHANNELS else 1
     # A line of several chunks reads its inputs again, and prefetches could push them out.
     cdef bint prefetching, far = stencil.x_is_far and (along.kernel <= WIDEST_CHUNK or one_channel)
     cdef const char* header
     cdef const char* x
     cdef char* y
     cdef int i
-    for vector from 0 <= vector < stencil.width by LANES:
-        start, header = vector_start(vector, stencil.width), weights_at(stencil, vector)
-        x = stencil.x + start * stencil.x_size + along.x_offset + across.x_offset
+    for vector from 0 <= vector < stencil.width + stencil.lag by LANES:
+        start = vector_start(vector - stencil.lag, stencil.width)
+        header = weights_at(stencil, vector)
+        channel = start
+        if lanes == SHARED_CHANNELS:
+            channel = share_channels(stencil, start, &lines.places)
+        x = stencil.x + channel * stencil.x_size + along.x_offset + across.x_offset
         y = stencil.y + start * item_size(stencil.y_kind) + along.y_offset + across.y_offset
-        ahead = last + distance_ahead(stencil, along, start * stencil.x_size)
+        ahead = last + distance_ahead(stencil, along, channel * stencil.x_size)
         prefetching = far and vector * stencil.x_size % CACHE_LINE == 0
+        if lanes == SHARED_CHANNELS:
+            prefetching, previous = far and channel != previous, channel
         if one_channel:
-            lines.first_lane, lines.end_lane = stencil.first_lane - start, stencil.end_lane - start
+            lines.places, lines.row_lanes = places_in_row(stencil, start), stencil.row_lanes
         for output in range(across.outputs):
             if prefetching:
                 prefetch_strip(outputs, x + ahead, along, &across)
-            elif stencil.y_ahead:
+            if stencil.y_ahead:
                 for i in range(outputs):
                     prefetch_far(y + stencil.y_ahead + i * along.y_step)
             lines.first = max(across.first - output * across.stride, 0) * per_tap
             lines.end = min(across.end - output * across.stride, across.kernel) * per_tap
             for i in range(outputs):
                 sums[i] = vload(header)
-            for turn in range(1 if one_channel else turns):
+            for turn in range(turns):
                 for chunk in range(chunks):
                     lines.x = x + stencil.chunks[chunk].x_offset
                     lines.weights = header + taps_offset + stencil.chunks[chunk].weights_offset
                     lines.weights += turn * lines.count * lines.weights_line
                     lines.present = stencil.chunks[chunk].present
-                    add_any_chunk(outputs, stencil.chunks[chunk].taps, one_channel, sums, &lines)
-                if not one_channel and turns > 1:
+                    add_any_chunk(outputs, stencil.chunks[chunk].taps, lanes, sums, &lines)
+                if turns > 1:
                     rotate_sums(outputs, sums, next_in_group(turns))
             store_strip(outputs, sums, stencil, header, y, along)
+            if not one_channel:
+                look_ahead(stencil.lookahead, along.outputs)
             x += across.stride * across.x_step
             y += across.y_step
             header += stencil.weights_across
@@ -390,27 +447,27 @@ cdef inline void update_chunks(Stencil* stencil, const Phase* strip) noexcept no
 
 
 cdef void sweep_14(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(14, False, stencil, strip)
+    sweep_strips(14, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep_11(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(11, False, stencil, strip)
+    sweep_strips(11, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep_8(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(8, False, stencil, strip)
+    sweep_strips(8, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep_7(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(7, False, stencil, strip)
+    sweep_strips(7, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep_5(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(5, False, stencil, strip)
+    sweep_strips(5, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep_2(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(2, False, stencil, strip)
+    sweep_strips(2, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep(Stencil* stencil) noexcept nogil:
@@ -432,17 +489,26 @@ cdef void sweep(Stencil* stencil) noexcept nogil:
             sweep_2(stencil, strip)
 
 
-cdef void sweep_planes(Stencil* stencil) noexcept nogil:
-    """For vectors within one channel: each weight is a scalar, and masks keep lanes in the row."""
+cdef inline void sweep_coarsely(Lanes lanes, Stencil* stencil) noexcept nogil:
+    """With fewer lengths of strip than `sweep` has, to keep the code small."""
     cdef Strips strips = strips_of(&stencil.along)
     cdef const Phase* strip = &strips.strip
     while next_strip(&strips, stencil.job.strip):
         update_chunks(stencil, strip)
         if REGISTERS == 32 and strip.outputs > 11:
-            sweep_strips(14, True, stencil, strip)
+            sweep_strips(14, lanes, stencil, strip)
         elif REGISTERS == 32 and strip.outputs > 8:
-            sweep_strips(11, True, stencil, strip)
+            sweep_strips(11, lanes, stencil, strip)
         elif strip.outputs > 4:
-            sweep_strips(8, True, stencil, strip)
+            sweep_strips(8, lanes, stencil, strip)
         else:
-            sweep_strips(4, True, stencil, strip)
+            sweep_strips(4, lanes, stencil, strip)
+
+
+cdef void sweep_shared(Stencil* stencil) noexcept nogil:
+    sweep_coarsely(SHARED_CHANNELS, stencil)
+
+
+cdef void sweep_planes(Stencil* stencil) noexcept nogil:
+    """For vectors within one channel: each weight is a scalar, and masks keep lanes in the row."""
+    sweep_coarsely(ONE_CHANNEL, stencil)

@@ -115,14 +115,13 @@ cdef inline bint takes_vectors(const Tile* tile) noexcept nogil:
     return stores_bytes() and item_size(tile.y.kind) == 1
 
 
-cdef inline bint can_stream(const Tile* tile, const Tensor* result) noexcept nogil:
+cdef inline bint can_stream(const Tile* tile, const Tensor* result, Py_ssize_t lag) noexcept nogil:
     """Whether to store past the caches. That only pays for whole lines that nothing reads again."""
-    cdef size_t addresses = <size_t>result.data | result.row | result.column
+    cdef size_t addresses = (<size_t>result.data - lag * REAL_BYTES) | result.row | result.column
     addresses |= tile.channels.count * REAL_BYTES
     return (
         tile.large_output
         and result.kind == real_kind()
-        and tile.job.period == 0
         and result.data == outputs_in(tile, tile.y).data
         and not needs_finish(tile)
         and addresses % VECTOR_BYTES == 0

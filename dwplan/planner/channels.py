@@ -18,7 +18,7 @@ MANY_TAPS = 80  # from here on, an input is read often enough to be worth an ali
 ROLLING_ROWS = 8  # of input per vector: the next vector must still find its lines in the cache
 SPREAD_PIXELS = 32  # whose spreading costs as much as setting it up
 CACHE_WAY = 4096  # bytes between addresses that fall into the same set
-LINES_PER_SET = 12
+WAYS = 12  # lines in one set
 
 
 def channels(request: Request) -> Offer | str:
@@ -74,9 +74,12 @@ class _Channels(Draft):
         super().__init__(request, arithmetic, arithmetic.vectors(problem.out_channels))
         self.dots = arithmetic.name == "dot"
         self.transposed = request.planar and problem.channels > 1
-        # Sums go round a square group, which a depthwise layer is too. Other inputs are spread.
+        # Sums go round a square group, which a depthwise layer is too. A multiplier is a shuffle
+        # of each input. Other inputs are spread in scratch.
         square = problem.depth == problem.multiplier and arithmetic.lanes % problem.depth == 0
-        self.turns, self.spreads = problem.depth if square else 1, not square
+        self.turns = problem.depth if square else 1
+        self.shares = problem.depth == 1 < problem.multiplier and not self.dots
+        self.spreads = not (square or self.shares)
 
         self.walk = walk or min(filter(self._suits, _walks(problem)), key=self._handicapped_cost)
         self.cycles = self.units * self._vector_cost(self.walk)
@@ -90,10 +93,12 @@ class _Channels(Draft):
         if short and self.pixel_bytes * self.columns.axis.dilation % CACHE_WAY == 0:
             self.strip = 4  # all of a strip's inputs and outputs share one cache set
         self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
-        halves = self.rolls and problem.dtype == "float16" and arithmetic.converts_half
+        halves = self.rolls and square and problem.dtype == "float16" and arithmetic.converts_half
         reads_narrow = self.dots or halves
         self.crowded = reads_narrow and not short and self._crowds_a_cache_set()
-        self.always_load = self.crowded or problem.taps >= MANY_TAPS
+        self.always_load = (
+            self.crowded or self._rereads_crowded_lines() or problem.taps >= MANY_TAPS
+        )
         self.loads = (
             self.always_load
             or self.spreads
@@ -101,10 +106,16 @@ class _Channels(Draft):
             or problem.channels < arithmetic.lanes
             or (request.converts_input and not reads_narrow)
         )
+        self.realigns = self._realigns()
 
     @property
     def pixel_bytes(self) -> int:
         return self.problem.channels * self.problem.dtype.itemsize
+
+    @property
+    def realigned_bytes(self) -> int:
+        vector = packing.entries(self.problem, self.problem.taps)
+        return (self.units + 1) * vector * self.arithmetic.vector_bytes
 
     def _suits(self, walk: Walk) -> bool:
         if walk.sideways and self.request.fused:
@@ -167,18 +178,47 @@ class _Channels(Draft):
             return Algorithm.CHANNELS_ROLLING
         across = self.columns.axis
         one_line = self.rows.axis.kernel == self.problem.depth == across.stride == 1
-        in_place = not (self.spreads or self.transposed)
+        in_place = not (self.spreads or self.shares or self.transposed)
         if one_line and across.kernel <= 5 and self.units >= 4 and in_place:
             return Algorithm.CHANNELS_SHORT
         return Algorithm.CHANNELS
 
+    def _lines_per_set(self, rows: int, columns: int) -> float:
+        """Of the first cache, for one vector of so many pixels, were they read in place."""
+        pixel = self.pixel_bytes * self.problem.columns.dilation
+        row = self.pixel_bytes * self.problem.columns.size * self.problem.rows.dilation
+        return rows * columns * max(gcd(pixel, row, CACHE_WAY), 64) / CACHE_WAY
+
     def _crowds_a_cache_set(self) -> bool:
         """Narrow types come several vectors to a line, and a strip's lines must stay for all."""
-        pixel = self.pixel_bytes * self.columns.axis.dilation
-        row = self.pixel_bytes * self.columns.axis.size * self.rows.axis.dilation
-        sets = CACHE_WAY // max(gcd(pixel, row, CACHE_WAY), 64)
-        lines = min(self.rows.length, ROLLING_ROWS) * min(self.columns.length, self.strip)
-        return lines > 2 * sets * LINES_PER_SET  # a few misses cost less than a copy
+        rows, columns = min(self.rows.length, ROLLING_ROWS), min(self.columns.length, self.strip)
+        return self._lines_per_set(rows, columns) > 2 * WAYS  # a few misses cost less than a copy
+
+    def _rereads_crowded_lines(self) -> bool:
+        """Each row of a kernel reads an input again. Only long lines of taps can hide a miss."""
+        down, across = self.rows.axis, self.columns.axis
+        if self.rolls or self.shares or down.kernel <= down.stride or self.walk.dilated:
+            return False
+        rows = min(down.kernel, ceil_div(down.size, down.dilation))
+        columns = self.columns.inputs(min(self.columns.length, self.strip), padded=False)
+        return self._lines_per_set(rows, columns) > max(6 * across.kernel / across.stride, WAYS)
+
+    def _realigns(self) -> bool:
+        """Whether vectors within cache lines are worth one more vector for each pixel."""
+        problem = self.problem
+        plain = not (self.loads or self.dots or self.request.fused or self.request.converts_input)
+        if not plain or problem.out_channels % self.arithmetic.lanes:
+            return False
+        if self.algorithm == Algorithm.CHANNELS_SHORT or self.columns.length <= 2:
+            return False  # few lines are in use at once, and they stay in the cache
+        if problem.multiplier > 1:  # lanes have to stay in their groups
+            return False
+        if problem.taps > 49 or self.realigned_bytes > LEVEL_2_CACHE // 2:
+            return False
+        if self.columns.stride > 1:
+            return self.units >= 6
+        # Each run moves the weights, which takes as long as a dozen pixels.
+        return self.units >= 16 and (problem.pixels >= 256 or self.pixel_bytes % 1024 == 0)
 
     def buffers(self, height: int, width: int, vectors: int) -> Buffers:
         problem, arithmetic = self.problem, self.arithmetic
@@ -189,11 +229,13 @@ class _Channels(Draft):
         pitch = vectors * arithmetic.vector_bytes
         if self.dots and vectors * arithmetic.lanes >= 64:
             pitch += 64 * arithmetic.real_bytes  # as pixel_pitch of load.pxi may add
-        loaded = groups * problem.depth * arithmetic.real_bytes if self.spreads else pitch
+        loaded = groups * problem.depth * arithmetic.real_bytes
+        loaded = loaded if self.spreads or self.shares else pitch
         lines = self.rows.axis.kernel * problem.depth
         return Buffers(
             loaded=pixels * loaded,
             arranged=pixels * pitch * problem.depth * self.spreads,
+            products=self.realigns * self.realigned_bytes,
             result=height * width * pitch,
             table=stencil.table_bytes(lines, self.columns.axis.kernel),
         )
@@ -213,8 +255,8 @@ class _Channels(Draft):
         band = ROLLING_ROWS * (1 + (rows.length <= 2 * ROLLING_ROWS)) // min(rows.stride, 2)
         return [
             Step(ROWS, (band if rows.axis.kernel > 1 else 2) * rows.tap, self.work, 0),
-            Step(CHANNELS, 1, self.scratch, LEVEL_2_CACHE // 2),
             Step(COLUMNS, 8 * self.strip, self.work, 1),
+            Step(CHANNELS, 1, self.scratch, LEVEL_2_CACHE // 2),
             Step(CHANNELS, 1, self.work, 1),
         ]
 
@@ -277,6 +319,7 @@ class _Channels(Draft):
             turns=self.turns,
             always_store=self.crowded,
             always_load=self.always_load,
+            realigns=self.realigns,
             joins_channels=True,
             sideways=self.walk.sideways,
         )

@@ -107,6 +107,7 @@ class Offer(NamedTuple):
     turns: int = 1
     always_store: bool = False
     always_load: bool = False
+    realigns: bool = False  # vectors follow the cache lines of the arrays
     joins_channels: bool = False  # the loop gains from getting neighbouring tiles as one
     sideways: bool = False  # rows and columns trade places
 

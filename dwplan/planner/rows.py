@@ -14,6 +14,7 @@ from dwplan.planner.views import ceil_div, phase_count
 
 ROW = 10  # cycles to load one, beyond its vectors
 VIEW = 40  # and to start on one view of a plane
+DESCENT = 25  # and to start rolling down it
 
 
 def rows(request: Request) -> Offer | str:
@@ -60,7 +61,7 @@ class _Rows(Draft):
         self.spreads = strided or (period > 1 and problem.depth * problem.multiplier > 1)
         stride = self.columns.stride
         self.runs = min(stride // gcd(stride, self.columns.tap), across.kernel)
-        masked = arithmetic.masks and period == 1 and self.algorithm != Algorithm.ROWS_ALONG
+        masked = arithmetic.masks and period == 1
         self.loads = not masked or self.spreads or self.padded or self.transposed
         self.loads |= request.converts_input or self.columns.in_step > 1
 
@@ -69,8 +70,7 @@ class _Rows(Draft):
         problem, down, vectors = self.problem, self.rows.axis, self.row_vectors
         views = phase_count(down) * VIEW
         if stencil.can_roll(problem) and (down.stride == 1 or self.period == 1):
-            per_row = (6.5 if down.stride == 1 else 20) * (vectors + vectors % 2 / 2)
-            return Algorithm.ROWS_ROLLING, per_row * down.out_size + views * ceil_div(vectors, 2)
+            return Algorithm.ROWS_ROLLING, self._rolling_cost()
         real_taps = self.request.real_taps[self.sideways]
         lines = problem.depth * self.columns.axis.kernel
         strips = stencil.strip_count(down, self.arithmetic)
@@ -84,6 +84,28 @@ class _Rows(Draft):
         if along < downwards:
             return Algorithm.ROWS_ALONG, along + views
         return Algorithm.ROWS_DOWN, downwards + views
+
+    @property
+    def joins_phases(self) -> bool:
+        """Whether neighbouring phases of the rows make one long row, as in rows.pxi."""
+        down, across = self.rows.axis, self.columns.axis
+        clean = not (self.padded or self.transposed or self.request.converts_input)
+        gapless = down.stride == self.period == 1 and across.size == across.out_size
+        return clean and gapless and self.arithmetic.masks and self.rows.tap > 1
+
+    def _rolling_cost(self) -> float:
+        """Cycles per plane. Two vectors roll at once, and a lone one is slower."""
+        down, across = self.rows.axis, self.columns.axis
+        per_vector = 6.5 if down.stride == 1 else 14 if across.dilation == 1 else 20
+        height, taller = divmod(down.out_size, down.dilation)
+        cycles = 0.0
+        for rows, phases in ((height + 1, taller), (height, down.dilation - taller)):
+            vectors, lines = self.row_vectors, phases * (rows > 0)
+            if self.joins_phases:
+                vectors, lines = self.arithmetic.vectors(lines * across.out_size), 1
+            descent = per_vector * (vectors + vectors % 2 / 2) * rows
+            cycles += lines * (descent + DESCENT * ceil_div(vectors, 2))
+        return cycles
 
     def buffers(self, height: int, width: int, planes: int) -> Buffers:
         problem, whole_vectors = self.problem, self.arithmetic.whole_vectors
@@ -104,6 +126,8 @@ class _Rows(Draft):
         rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
         lanes, near = self.arithmetic.lanes, LEVEL_1_CACHE * (1 if self.loads else 2)
         fewest = min(max(self.problem.multiplier, lanes * self.transposed), self.units)
+        if self.algorithm == Algorithm.ROWS_ROLLING and self.joins_phases:
+            near *= 4  # planes share the setting up of their many short descents
         strip = stencil.longest_strip(self.arithmetic) * rows.tap
         if self.algorithm == Algorithm.ROWS_ALONG:
             strip = 1

@@ -9,6 +9,7 @@
 #define vload_bytes(p, n) ((n) & 3 ? vcopy_in(p, n) : (vec)_mm256_maskload_ps((const float *)(p), first_words(n)))
 #define vstore_bytes(p, v, n) ((n) & 3 ? vcopy_out(p, v, n) : _mm256_maskstore_ps((float *)(p), first_words(n), (__m256)(v)))
 #define lanes_between(first, end) ((lane_mask)((lane_numbers() >= (lane_int)clamp_lane(first)) & (lane_numbers() < (lane_int)clamp_lane(end))))
+#define lanes_within(positions, length) ({ ivec at = positions; (lane_mask)((at >= 0) & (at < (lane_int)(length))); })
 typedef __m256i lane_mask;
 #define vload_masked(p, mask, rest) ((vec)((ivec)_mm256_maskload_ps((const float *)(p), mask) | (~(ivec)(mask) & (ivec)(rest))))
 
@@ -17,6 +18,7 @@ typedef __m256i lane_mask;
 #define vat_least(v, low) _mm256_max_pd(low, v)
 #define vat_most(v, high) _mm256_min_pd(high, v)
 #else
+#define vpermute(v, index) _mm256_permutevar8x32_ps(v, (__m256i)(index))
 #define vfma _mm256_fmadd_ps
 #define vat_least(v, low) _mm256_max_ps(low, v)
 #define vat_most(v, high) _mm256_min_ps(high, v)

@@ -8,18 +8,23 @@
 #define vload_bytes(p, n) ((vec)_mm512_maskz_loadu_epi8(first_bytes(n), p))
 #define vstore_bytes(p, v, n) _mm512_mask_storeu_epi8(p, first_bytes(n), (__m512i)(v))
 #define lanes_between(first, end) (_bzhi_u32(~0u, clamp_lane(end)) & ~0u << clamp_lane(first))
-typedef unsigned lane_mask;
+typedef __mmask16 lane_mask;
+#define in_mask_register(mask) ({ lane_mask kept = mask; __asm__("" : "+Yk"(kept)); kept; })
 #define vstream(p, v) _mm512_stream_ps((float *)(p), (__m512)(v))
 
 #if REAL_BYTES == 8
 #define vload_masked(p, mask, rest) _mm512_mask_loadu_pd(rest, mask, p)
+#define lanes_within(positions, length) in_mask_register(_mm512_cmplt_epu64_mask((__m512i)(positions), _mm512_set1_epi64(length)))
 #define vfma _mm512_fmadd_pd
 #define vat_least(v, low) _mm512_max_pd(low, v)
 #define vat_most(v, high) _mm512_min_pd(high, v)
 #else
 #define vload_masked(p, mask, rest) _mm512_mask_loadu_ps(rest, mask, p)
+#define lanes_within(positions, length) in_mask_register(_mm512_cmplt_epu32_mask((__m512i)(positions), _mm512_set1_epi32(length)))
 #define veven_blocks(a, b, block) ((block) == 1 ? _mm512_mask_moveldup_ps(a, 0xaaaa, b) : (block) == 2 ? _mm512_shuffle_ps(a, b, 0x44) : (block) == 4 ? _mm512_mask_shuffle_f32x4(a, 0xf0f0, b, b, 0xa0) : _mm512_shuffle_f32x4(a, b, 0x44))
 #define vodd_blocks(a, b, block) ((block) == 1 ? _mm512_mask_movehdup_ps(b, 0x5555, a) : (block) == 2 ? _mm512_shuffle_ps(a, b, 0xee) : (block) == 4 ? _mm512_mask_shuffle_f32x4(b, 0x0f0f, a, a, 0xf5) : _mm512_shuffle_f32x4(a, b, 0xee))
+#define vpermute(v, index) _mm512_permutexvar_ps((__m512i)(index), v)
+#define vshift_in(a, b) ((vec)_mm512_alignr_epi32((__m512i)(b), (__m512i)(a), 1))
 #define vfma _mm512_fmadd_ps
 #define vat_least(v, low) _mm512_max_ps(low, v)
 #define vat_most(v, high) _mm512_min_ps(high, v)

@@ -52,6 +52,7 @@ PRIMITIVE int clamp_lane(ptrdiff_t lane) { return lane < 0 ? 0 : lane > LANES ? 
 #else
 #define MASKS 0
 typedef struct { int first, end; } lane_mask;
+#define lanes_within(positions, length) ((lane_mask){0}) /* only loops with masks ask */
 #define lanes_between(first, end) ((lane_mask){clamp_lane(first), clamp_lane(end)})
 PRIMITIVE vec vload_masked(const char *p, lane_mask m, vec rest) { if (m.end - m.first == LANES) return vload(p); if (m.first < m.end) memcpy((real *)&rest + m.first, p + m.first * REAL_BYTES, (m.end - m.first) * REAL_BYTES); return rest; }
 #endif
@@ -88,6 +89,8 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 #define vmul(a, b) ((a) * (b))
 #define vdiv(a, b) ((a) / (b))
 #define iadd(a, b) ((a) + (b))
+#define iwrap(i, length) ((i) - (((i) >= (lane_int)(length)) & (lane_int)(length))) /* once */
+#define icount_from(count, first) ((count) - (lane_numbers() >= (lane_int)(first))) /* 1 more in those lanes */
 #define ixor(a, b) ((a) ^ (b))
 #define vselect(mask, a, b) ((vec)(((ivec)(mask) & (ivec)(a)) | (~(ivec)(mask) & (ivec)(b))))
 #ifndef vfma
@@ -126,7 +129,13 @@ PRIMITIVE vec vshuffle(vec a, vec b, ivec index) { vec v; _Pragma("unroll") for 
 #else
 PRIMITIVE vec vshuffle(vec a, vec b, ivec index) { return __builtin_shuffle(a, b, index); }
 #endif
+#ifndef vpermute /* the same within one vector */
+PRIMITIVE vec vpermute(vec v, ivec index) { return vshuffle(v, v, index); }
+#endif
 PRIMITIVE ivec lane_numbers(void) { ivec i = {0}; for (int lane = 0; lane < LANES; lane++) i[lane] = lane; return i; }
+#ifndef vshift_in /* a without its first lane, and then the first lane of b */
+#define vshift_in(a, b) vshuffle(a, b, lane_numbers() + 1)
+#endif
 #define even_lanes() (lane_numbers() * 2)
 /* The next lane, cyclically, within groups of a power of two. */
 #define next_in_group(size) ((lane_numbers() & -(lane_int)(size)) | ((lane_numbers() + 1) & (lane_int)((size) - 1)))
