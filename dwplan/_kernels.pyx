@@ -61,7 +61,6 @@ cdef enum:
     # Bytes of output from which streaming stores win even when the next layer reads them.
     LARGE_OUTPUT = 8 << 20
     LARGE_SHARED_OUTPUT = 16 << 20  # several threads together get more out of a cache
-    LARGE_TRAFFIC = 24 << 20  # bytes of input and output from which they lie in main memory
     MOST_REMEMBERED_CUTS = 64
 
 
@@ -126,6 +125,18 @@ cdef inline Batch batch_of(cnp.ndarray array, const Form* form) noexcept:
     )
 
 
+cdef inline bint is_nested(cnp.ndarray array) noexcept:
+    """Whether each axis steps over all of the next, as in any slice of a contiguous array."""
+    cdef Py_ssize_t covered = cnp.PyArray_ITEMSIZE(array)
+    cdef int axis
+    for axis in range(cnp.PyArray_NDIM(array) - 1, -1, -1):
+        if cnp.PyArray_DIM(array, axis) > 1:
+            if cnp.PyArray_STRIDE(array, axis) < covered:
+                return False
+            covered += (cnp.PyArray_DIM(array, axis) - 1) * cnp.PyArray_STRIDE(array, axis)
+    return True
+
+
 cdef (char*, char*) memory_bounds(cnp.ndarray array) noexcept:
     cdef char* low = cnp.PyArray_BYTES(array)
     cdef char* high = low + cnp.PyArray_ITEMSIZE(array)
@@ -144,12 +155,12 @@ cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) except -1:
 
 
 cdef cnp.ndarray new_array(
-    Form form, Py_ssize_t batch, cnp.dtype dtype, const char* x, bint realigns
+    Form form, Py_ssize_t batch, cnp.dtype dtype, const char* x, const Job* job
 ):
     """Like np.empty, but on a cache line, since vectors that straddle two cost up to double.
 
-    For loops that realign their vectors it starts as far into a line as `x` does, unless it is
-    to be streamed in whole lines.
+    For loops that realign their vectors it starts as far into a line as `x` does. Then the ends
+    of a pixel cannot be streamed, which only long pixels can afford.
     A large one starts OUTPUT_LEAD past the input `x` within a page. Allocators would put both at
     the same place, where they share cache sets and loads seem to depend on recent stores.
     """
@@ -166,7 +177,8 @@ cdef cnp.ndarray new_array(
     cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
     cdef char* start = cnp.PyArray_BYTES(memory)
     start = aligned(start + (<size_t>x + OUTPUT_LEAD - <size_t>start) % play)
-    if realigns and size < LARGE_OUTPUT and <size_t>x % 16 == 0:
+    cdef bint streams_badly = size >= LARGE_OUTPUT and job.channels * dtype.itemsize < PAGE
+    if job.realigns and not streams_badly and <size_t>x % 16 == 0:
         start += <size_t>x % ALIGNMENT
     Py_INCREF(dtype)  # the call takes a reference
     cdef cnp.ndarray array = PyArray_NewFromDescr(
@@ -227,7 +239,7 @@ cdef class Executor:
         if out is None:
             out = target = new_array(
                 self.y_form, batch, self.output_dtype, cnp.PyArray_BYTES(source),
-                self.stages[0].job.realigns,
+                &self.stages[0].job,
             )
         else:
             target = self.read_output(out, batch)
@@ -279,7 +291,8 @@ cdef class Executor:
         if not (
             fits(array, &self.y_form)
             and batch_size(array, &self.y_form) == batch
-            and cnp.PyArray_ISCARRAY(array)
+            and cnp.PyArray_ISWRITEABLE(array)
+            and is_nested(array)
         ):
             operands.check_output(self.schedule.output_shape(batch), self.output_dtype, array)
         return array
@@ -292,7 +305,7 @@ cdef class Executor:
         run.x, run.y = batch_of(x, &self.x_form), batch_of(y, &self.y_form)
         run.output_size = cnp.PyArray_NBYTES(y)
         run.large_output = run.output_size >= LARGE_SHARED_OUTPUT
-        run.looks_ahead = cnp.PyArray_NBYTES(x) + run.output_size >= LARGE_TRAFFIC
+        run.traffic = cnp.PyArray_NBYTES(x) + run.output_size
         if residual is not None:
             run.residual = batch_of(residual, &self.y_form)
             run.residual_size = self.residual_size

@@ -2,6 +2,9 @@
 
 cdef enum:
     MOST_STAGES = 8
+    # Bytes of input and output from which a run outgrows a core's caches, and then all of them.
+    FAR_TRAFFIC = 4 << 20
+    LARGE_TRAFFIC = 24 << 20
 
 
 cdef struct Stage:  # one layer
@@ -31,7 +34,7 @@ cdef struct Run:
     Py_ssize_t residual_size  # of more scratch after that, if there is a residual
     const char* weights[MOST_STAGES]
     Py_ssize_t output_size
-    bint looks_ahead
+    Py_ssize_t traffic  # bytes of input and output
     bint large_output
     Batch x
     Batch y
@@ -94,13 +97,14 @@ cdef void walk_tiles(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
     """Each tile is made ready before the one ahead of it runs, which may prefetch for it."""
     cdef Place place = place_of(run.stages, first)
     tile.job, tile.weights, tile.large_output = &run.stages.job, run.weights[0], run.large_output
+    tile.far = run.traffic >= FAR_TRAFFIC
     cdef Tile other = tile[0]
     cdef Tile* next = &other
     first += take_tiles(run, tile, &place, end - first)
     tile.same_input = False
     while first < end:
         first += take_tiles(run, next, &place, end - first)
-        tile.next = next if run.looks_ahead else NULL
+        tile.next = next if run.traffic >= LARGE_TRAFFIC else NULL
         run.stages.loop(tile)
         tile, next = next, tile
     tile.next = NULL
@@ -136,6 +140,7 @@ cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
         for s in range(run.stage_count):
             stage, needed, kept = run.stages + s, run.bands[band * run.stage_count + s], 0
             tile.job, tile.weights, tile.x = &stage.job, run.weights[s], tile.y
+            tile.far = run.traffic >= FAR_TRAFFIC and s in (0, run.stage_count - 1)
             if s == run.stage_count - 1:
                 tile.y, tile.residual = image_of(&run.y, image), image_of(&run.residual, image)
                 tile.large_output = run.large_output

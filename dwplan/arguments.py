@@ -122,6 +122,8 @@ def array(name: str, value: Any) -> Array:
             f"{name} is a Dask array, and viewing it would load all of it: run the plan on each "
             "chunk with map_blocks or map_overlap, as the Dask recipe in docs/recipes.md shows"
         )
+    if type(value).__module__.startswith("pyopencl."):
+        raise TypeError(f"{name} is on an OpenCL device: use device='opencl', or pass {name}.get()")
     if getattr(value, "requires_grad", False) and name in ("weights", "bias"):
         value = value.detach()  # a PyTorch parameter, of which only the values are read
     try:

@@ -27,5 +27,6 @@ def weight_facts(problem: Problem, weights: Array, bias: Array | None) -> Weight
     quantization = problem.quantization
     if quantization is None:
         return WeightFacts()
-    largest = quantization.largest_sum(weights, bias, problem.dtype)
-    return WeightFacts(largest <= 2**24, int8_terms(quantization.centred_weights(weights)))
+    centred = quantization.centred_weights(weights)
+    largest = quantization.largest_sum(centred, bias, problem.dtype)
+    return WeightFacts(largest <= 2**24, int8_terms(centred))

@@ -13,6 +13,7 @@ from dwplan._kernels import Executor
 from dwplan.arguments import Array, thread_count
 from dwplan.plan import CpuPlan, Plan
 from dwplan.planner import describe
+from dwplan.planner.schedule import Layer
 from dwplan.planner.strategies import BY_NAME
 from dwplan.planner.windows import Window
 from dwplan.problem import Options, Problem, make_problem
@@ -92,11 +93,16 @@ def plan_recipe(recipe: Recipe) -> Plan:
 
 
 class LayerPlan(CpuPlan):
+    _layer: Layer
+
     def __init__(self, recipe: Recipe, same_weights: LayerPlan | None = None) -> None:
         problem = recipe.problem()
         super().__init__([problem], recipe.input_shape, recipe.execution.n_threads)
         weights = problem.weights_order.view(recipe.weights)
-        facts = executors.weight_facts(problem, weights, recipe.bias)
+        if same_weights:
+            facts = same_weights._layer.request.facts
+        else:
+            facts = executors.weight_facts(problem, weights, recipe.bias)
         self._recipe = recipe
         self._executor = executors.layer_executor(problem, facts, recipe.execution.strategy)
         (self._layer,) = self._executor.schedule.layers

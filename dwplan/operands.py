@@ -55,20 +55,18 @@ def check_output(shape: tuple[int, ...], dtype: np.dtype[Any], out: Any) -> None
         raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}")
     if arguments.data_type("out", out.dtype) != dtype:
         raise TypeError(f"out is {out.dtype}, but the result is {dtype}")
-    if isinstance(out, np.ndarray):
-        if not out.flags.writeable:
-            raise ValueError("out is read-only")
-        if not out.flags.c_contiguous and _overlaps_itself(out):
-            raise ValueError(
-                f"out has strides {out.strides}, under which its elements may share memory"
-            )
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only")
+    if _overlaps_itself(shape, out.strides, dtype.itemsize):
+        raise ValueError(
+            f"out has strides {out.strides}, under which its elements may share memory"
+        )
 
 
-def _overlaps_itself(array: Array) -> bool:
-    covered = array.itemsize
-    for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+def _overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], covered: int) -> bool:
+    for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
         if size > 1 and stride < covered:
-            return True
+            return 0 not in shape
         covered += (size - 1) * stride
     return False
 

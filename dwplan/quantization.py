@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,13 +53,14 @@ class Quantization:
         _check_zero_point("weights zero point", self.weights[1], weights_dtype)
         if self.output is not None:
             _check_zero_point("output zero point", self.output[1], dtype)
-            if not np.isfinite(self.multipliers()).all():
+            if not np.isfinite(self.multipliers).all():
                 raise ValueError("input scale * weights scale / output scale overflows float32")
 
     def weights_type(self) -> np.dtype[Any]:
         """An 8-bit type that holds the weights' zero points, if either does."""
         return np.dtype(np.int8 if np.min(self.weights[1]) < 0 else np.uint8)
 
+    @cached_property
     def multipliers(self) -> Array:
         """What each output channel's sum is multiplied by, with every step in float32."""
         assert self.output is not None
@@ -76,11 +78,11 @@ class Quantization:
         """`weights` (output channel last) less their zero points, as int16."""
         return np.asarray(weights.astype(np.int16) - np.asarray(self.weights[1], np.int16))
 
-    def largest_sum(self, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> int:
+    def largest_sum(self, centred: Array, bias: Array | None, dtype: np.dtype[Any]) -> int:
         """A bound on every partial sum, which must fit int32. Output channels come last."""
         limits, zero_point = np.iinfo(dtype), self.input[1]
         reach = max(limits.max - zero_point, zero_point - limits.min)
-        bounds = reach * np.abs(self.centred_weights(weights)).sum(axis=(0, 1, 2), dtype=np.int64)
+        bounds = reach * np.abs(centred).sum(axis=(0, 1, 2), dtype=np.int64)
         if bias is not None:
             bounds += np.abs(bias.astype(np.int64))
         if bounds.max() >= 2**31:

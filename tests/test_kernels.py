@@ -85,7 +85,7 @@ def test_runs_large_enough_to_prefetch_tiles_and_to_store_past_the_caches(case, 
         depthwise((2, 17, 16, 256), padding=SAME_3X3, activation="relu6"),
         depthwise((1, 15, 17, 112), stride=(2, 2), padding=SAME_3X3, padding_mode="reflect"),
         depthwise((1, 16, 17, 272), (5, 5), dilation=(1, 2), padding=SAME_3X3, activation="silu"),
-        Case((1, 16, 16, 272), 272, 68, padding=SAME_3X3),
+        Case((1, 16, 16, 272), 272, 136, padding=SAME_3X3),
     ],
     ids=["3x3", "strided", "5x5", "groups"],
 )

@@ -176,7 +176,7 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     cdef Product* product = <Product*>(tile.scratch + job.buffers.table)
     cdef char** table = <char**>(product + 1)
     product.job, product.raw, product.y_kind = job, False, result.kind
-    product.pixels = tile.rows.count * tile.columns.count
+    product.pixels, product.far = tile.rows.count * tile.columns.count, tile.far
     product.y = pixels_of(tile, result.data, result.row, result.column, table)
     if not tile.same_input:
         find_operands(tile, product, table + product.pixels + ADDRESSES)

@@ -22,7 +22,7 @@ cdef struct Axis:
     Py_ssize_t stride
     Py_ssize_t dilation
     Py_ssize_t pad_before
-    Py_ssize_t out_step  # between a tile's outputs: the dilation in a reduced view, or else 1
+    Py_ssize_t out_step  # between a tile's outputs: more than 1 in a reduced view
     Py_ssize_t in_step  # between the inputs that it reads
 
 
@@ -32,6 +32,12 @@ cdef struct Buffers:  # where each starts in a thread's scratch
     Py_ssize_t products  # sums that are not yet outputs
     Py_ssize_t result
     Py_ssize_t table  # addresses and offsets
+
+
+cdef struct Unfolding:  # what only im2col has
+    bint channels_first  # the order of its columns
+    bint transposes  # squares of pixels by columns
+    bint bias_column
 
 
 cdef struct Job:
@@ -61,6 +67,7 @@ cdef struct Job:
     int input_zero
     int output_zero
     Buffers buffers
+    Unfolding unfolding
 
 
 cdef struct Span:  # `count` outputs from `start`, one out_step apart
@@ -95,6 +102,7 @@ cdef struct Tile:
     Span columns
     Span channels
     const Tile* next  # on this thread, if the run is too large for caches, or else NULL
+    bint far  # its input and output are unlikely to be in this core's caches
     bint large_output  # the whole run writes more than caches can keep for the next layer
     bint same_input  # scratch still holds this tile's input, from the tile before
 

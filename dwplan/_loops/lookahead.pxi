@@ -18,6 +18,7 @@ cdef struct Cursor:  # over runs of adjacent bytes, in a grid of two dimensions
 cdef struct Lookahead:
     Cursor input
     Cursor output
+    Py_ssize_t vectors  # of output, since the cursors last moved
 
 
 cdef inline Cursor cursor_over(
@@ -45,8 +46,8 @@ cdef inline Cursor cursor_over(
 cdef Lookahead lookahead_of(const Tile* tile, bint streaming) noexcept nogil:
     cdef const Tile* next = tile.next
     cdef Source source = source_of(next)
-    cdef Py_ssize_t vectors = tile.rows.count * tile.columns.count
-    vectors *= steps_to(tile.channels.count, LANES)
+    cdef Py_ssize_t vectors = tile.rows.count * tile.columns.count * tile.channels.count
+    vectors = steps_to(vectors, LANES)
     source.reals.data += source.rows.first * source.reals.row
     source.reals.data += source.columns.first * source.reals.column
     cdef Lookahead ahead = Lookahead(
@@ -61,9 +62,12 @@ cdef Lookahead lookahead_of(const Tile* tile, bint streaming) noexcept nogil:
             outputs_in(next, next.y), next.rows.count, next.columns.count, next.channels.count,
             vectors,
         ),
+        0,
     )
     if streaming:
         ahead.output.rows = 0
+        if ahead.input.run < 48 * CACHE_LINE:  # short runs gain less than they delay the stores
+            ahead.input.rows = 0
     return ahead
 
 
@@ -87,5 +91,8 @@ cdef inline void move_cursor(Cursor* cursor, Py_ssize_t vectors) noexcept nogil:
 cdef inline void look_ahead(Lookahead* ahead, Py_ssize_t vectors) noexcept nogil:
     """Call it after every so many vectors of output."""
     if unlikely(ahead != NULL):
-        move_cursor(&ahead.input, vectors)
-        move_cursor(&ahead.output, vectors)
+        ahead.vectors += vectors
+        if ahead.vectors * VECTOR_BYTES >= 8 * CACHE_LINE:  # moving has a cost of its own
+            move_cursor(&ahead.input, ahead.vectors)
+            move_cursor(&ahead.output, ahead.vectors)
+            ahead.vectors = 0

@@ -4,6 +4,7 @@
 cdef enum:
     MOST_PIXELS = 10
     WIDEST_PANEL = 4
+    SHALLOW = 32  # steps in a sum
 
 
 cdef struct Pixels:
@@ -26,6 +27,7 @@ cdef struct Product:
     # A panel's weights are its bias and multipliers, unless `raw`, and then [tap][depth][vector].
     const char* weights
     bint raw
+    bint far  # inputs and outputs are worth prefetching
     Py_ssize_t vectors
     Py_ssize_t last_vector  # where it starts, since it may overlap the one before
 
@@ -57,6 +59,19 @@ cdef inline void store_block(
             y = advance(y, pixel.step)
 
 
+cdef inline void prefetch_block(
+    int pixels, int vectors, const Product* product, Py_ssize_t first
+) noexcept nogil:
+    """Stores that miss every cache would hold up the sums of the next block."""
+    cdef const char* y = <char*>product.y.base + (first + pixels) * product.y.step
+    cdef int _, v
+    for _ in range(pixels):
+        for v in range(vectors):
+            if v * VECTOR_BYTES % CACHE_LINE == 0:
+                prefetch_far(y + v * LANES * item_size(product.y_kind))
+        y = advance(y, product.y.step)
+
+
 cdef inline bint find_rows(
     int pixels, const char** rows, const Product* product, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
@@ -79,16 +94,44 @@ cdef inline bint find_rows(
     return any_input
 
 
+cdef inline const char* add_products(
+    int pixels,
+    int vectors,
+    bint prefetching,
+    vec sums[WIDEST_PANEL][MOST_PIXELS],
+    const char** rows,
+    const char* w,
+    const Product* product,
+) noexcept nogil:
+    """Those of one tap. Returns the weights of the next."""
+    cdef vec weights[WIDEST_PANEL]
+    cdef vec value
+    cdef const Py_ssize_t* offset = product.offsets
+    cdef const Py_ssize_t* end = offset + product.depth
+    cdef const char* next_block = rows[pixels - 1] + product.depth * REAL_BYTES  # most likely
+    cdef int i, v
+    while offset < end:
+        for v in range(vectors):
+            weights[v] = vkeep(vload(w + v * VECTOR_BYTES))
+        w += vectors * VECTOR_BYTES
+        if prefetching:
+            prefetch_far(next_block)
+            next_block += pixels * REAL_BYTES
+        for i in range(pixels):
+            value = vbroadcast(rows[i] + offset[0])
+            for v in range(vectors):
+                sums[v][i] = multiply_add(value, weights[v], sums[v][i])
+        offset += 1
+    return w
+
+
 cdef inline void multiply_block(
     int pixels, int vectors, const Product* product, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     cdef vec sums[WIDEST_PANEL][MOST_PIXELS]
-    cdef vec weights[WIDEST_PANEL]
     cdef const char* rows[MOST_PIXELS]
     cdef vec value
     cdef const char* w = product.weights
-    cdef const Py_ssize_t* offset
-    cdef const Py_ssize_t* end = product.offsets + product.depth
     cdef Py_ssize_t tap
     cdef int i, v
     for v in range(vectors):
@@ -98,20 +141,16 @@ cdef inline void multiply_block(
     if not product.raw:
         w += (1 + product.job.scaled) * vectors * VECTOR_BYTES
 
+    if unlikely(product.far) and product.y.table == NULL:
+        prefetch_block(pixels, vectors, product, first)
     for tap in range(product.taps):
         if not find_rows(pixels, rows, product, first + tap * product.pixels, count):
             w += product.depth * vectors * VECTOR_BYTES
             continue
-        offset = product.offsets
-        while offset < end:
-            for v in range(vectors):
-                weights[v] = vkeep(vload(w + v * VECTOR_BYTES))
-            w += vectors * VECTOR_BYTES
-            for i in range(pixels):
-                value = vbroadcast(rows[i] + offset[0])
-                for v in range(vectors):
-                    sums[v][i] = multiply_add(value, weights[v], sums[v][i])
-            offset += 1
+        if vectors > 1 and unlikely(product.far):  # a lone vector has no time for another load
+            w = add_products(pixels, vectors, True, sums, rows, w, product)
+        else:
+            w = add_products(pixels, vectors, False, sums, rows, w, product)
 
     if not product.raw:
         for v in range(vectors):
@@ -131,11 +170,13 @@ cdef inline void multiply_blocks(int pixels, int vectors, const Product* product
     cdef const Py_ssize_t* end = product.zones if product.zones != NULL else &product.pixels
     cdef Py_ssize_t count, first = 0
     cdef int medium = (2 * pixels + 2) // 3, small = (pixels + 2) // 3
+    # After short sums, fewer stores at a time can hide behind the next block's multiply-adds.
+    cdef bint shallow = pixels * vectors >= 20 and product.taps * product.depth <= SHALLOW
     while first < product.pixels:
         if first == end[0]:
             end += 1
         count = end[0] - first
-        if count >= pixels and not pixels + small < count <= 2 * medium:
+        if count >= pixels and not (shallow or pixels + small < count <= 2 * medium):
             count = pixels
             multiply_block(pixels, vectors, product, first, pixels)
         elif count > small:

@@ -10,6 +10,12 @@ cdef struct Taps:  # where the taps of a kernel row lie, in bytes
     Py_ssize_t shift
 
 
+cdef inline bint spreads_rows(const Job* job, const Reach* columns) noexcept nogil:
+    """Whether a stride or a multiplier keeps the lanes of inputs and outputs from matching."""
+    cdef bint matched = job.period == 1 or job.multiplier == job.depth == 1
+    return job.algorithm != ROWS_ROLLING and not (columns.stride == 1 and matched)
+
+
 cdef Taps load_rows(const Tile* tile, Source* source) noexcept nogil:
     """Load such that consecutive outputs read consecutive inputs, whatever the stride."""
     cdef const Job* job = tile.job
@@ -24,8 +30,7 @@ cdef Taps load_rows(const Tile* tile, Source* source) noexcept nogil:
         loaded = interleaved(scratch, columns.extent, channels * REAL_BYTES)
         loaded.row = whole_vectors(columns.extent * channels)
     load(tile, source, loaded)
-    cdef bint takes_stride = columns.stride == 1 or job.algorithm == ROWS_ROLLING
-    if takes_stride and (job.period == 1 or job.multiplier == job.depth == 1):
+    if not spreads_rows(job, &columns):
         return Taps(loaded.channel, 1, 0, columns.tap * loaded.column)
 
     # Taps whose offsets differ by a multiple of the stride share one run of every stride-th input.
@@ -81,15 +86,22 @@ cdef inline Tensor rows_result(const Tile* tile) noexcept nogil:
     return y
 
 
+cdef inline Py_ssize_t inputs_per_pixel(const Job* job) noexcept nogil:
+    return 1 if job.period == 1 else job.channels
+
+
 cdef inline bint reads_rows_in_place(const Tile* tile, const Source* source) noexcept nogil:
     """Masks can stand in for the zeros that a load would put around each row."""
+    cdef const Job* job = tile.job
+    cdef Py_ssize_t pixel = inputs_per_pixel(job)
     return (
         MASKS
-        and tile.job.period == 1
-        and (source.columns.stride == 1 or tile.job.algorithm == ROWS_ROLLING)
-        and tile.job.padding_mode == ZEROS
+        and (job.period == 1 or job.algorithm == ROWS_ROLLING)
+        and not spreads_rows(job, &source.columns)
+        and job.padding_mode == ZEROS
         and is_clean(&tile.x)
-        and source.reals.column == REAL_BYTES
+        and source.reals.column == pixel * REAL_BYTES
+        and (pixel == 1 or source.reals.channel == REAL_BYTES)
     )
 
 
@@ -102,7 +114,7 @@ cdef inline void list_lines(
             run, offset = 0, row * source.rows.tap * source.reals.row + k * taps.depth_step
             for tap in range(stencil.job.columns.kernel):
                 stencil.lines[line] = offset + run * taps.run_step
-                stencil.shifts[line] = tap * source.columns.tap
+                stencil.shifts[line] = tap * source.columns.tap * inputs_per_pixel(stencil.job)
                 line, run = line + 1, run + 1
                 if run == taps.runs:
                     run, offset = 0, offset + taps.shift
@@ -121,7 +133,7 @@ cdef inline Py_ssize_t join_phases(
     cdef Phase other, phase = phase_of(
         &source.rows, first, job.rows.kernel, source.reals.row, y_step
     )
-    if job.algorithm == ROWS_ROLLING and not source.loaded and phase.stride == 1:
+    if job.algorithm == ROWS_ROLLING and not source.loaded and phase.stride == job.period == 1:
         while source.reals.row == y_step == columns * REAL_BYTES:
             other = phase_of(&source.rows, first + count, job.rows.kernel, 0, 0)
             if first + count == phases_in(&source.rows) or not same_geometry(&phase, &other):
@@ -143,7 +155,7 @@ cdef inline void aim_prefetches(
     cdef Py_ssize_t below = tile.rows.count * job.rows.out_step
     if source.rows.origin + source.rows.extent * source.rows.step < job.rows.size:
         stencil.ahead, stencil.y_ahead = below * job.rows.stride * tile.x.row, below * tile.y.row
-    elif job.period == 1:
+    else:
         stencil.ahead = steps_to(planes, job.multiplier) * job.depth * tile.x.channel
         stencil.y_ahead = planes * tile.y.channel
     if source.loaded:
@@ -155,7 +167,7 @@ cdef inline void aim_prefetches(
 cdef void rows_tile(const Tile* tile) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Source source = source_of(tile)
-    cdef Taps taps = Taps(source.reals.channel, 1, 0, source.columns.tap * REAL_BYTES)
+    cdef Taps taps = Taps(source.reals.channel, 1, 0, source.columns.tap * source.reals.column)
     if not reads_rows_in_place(tile, &source):
         taps = load_rows(tile, &source)
     cdef Tensor result = rows_result(tile)
@@ -163,8 +175,10 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
     cdef Stencil stencil = stencil_of(tile, &source, &result, job.rows.kernel * lines)
     stencil.shifts = <lane_int*>(stencil.lines + job.rows.kernel * lines)
     list_lines(&stencil, &source, taps, job.rows.kernel if job.algorithm == ROWS_ALONG else 1)
-    stencil.first_lane = source.columns.first
-    stencil.row_lanes = INT32_MAX if source.loaded else source.columns.end - source.columns.first
+    stencil.first_lane, stencil.row_lanes = 0, INT32_MAX
+    if not source.loaded:
+        stencil.first_lane = source.columns.first * inputs_per_pixel(job)
+        stencil.row_lanes = source.columns.end * inputs_per_pixel(job) - stencil.first_lane
     stencil.lines_per_tap = lines
     stencil.weights_entry = (job.period + LANES - 1) * REAL_BYTES
     stencil.weights_line = job.weights_line
@@ -174,7 +188,11 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
     cdef bint one_by_one = tile.columns.count > 2 * LANES and job.algorithm != ROWS_ALONG
     if job.algorithm == ROWS_ROLLING and phases_in(&source.rows) > 1:
         one_by_one = False
-    aim_prefetches(&stencil, tile, &source, 1 if one_by_one else tile.channels.count)
+    cdef Lookahead lookahead
+    if job.period == 1:
+        aim_prefetches(&stencil, tile, &source, 1 if one_by_one else tile.channels.count)
+    elif tile.next != NULL:
+        lookahead, stencil.lookahead = lookahead_of(tile, False), &lookahead
 
     # Planes go through the stencil together, as long as their inputs are evenly spaced.
     cdef Py_ssize_t count, channel, first_input, phase, plane = 0
@@ -199,8 +217,12 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
             phase += join_phases(&stencil, &source, phase, result.row)
             if job.algorithm == ROWS_ALONG:
                 sweep_along(&stencil)
+            elif job.algorithm == ROWS_ROLLING and job.period > 1:
+                roll_interleaved(&stencil)
+            elif job.algorithm == ROWS_ROLLING and stencil.along.stride == 1:
+                roll_planes(&stencil)
             elif job.algorithm == ROWS_ROLLING:
-                roll_rows(&stencil)
+                roll_strided_planes(&stencil)
             elif job.period == 1:
                 sweep_planes(&stencil)
             else:

@@ -120,7 +120,8 @@ cdef inline bint can_stream(const Tile* tile, const Tensor* result, Py_ssize_t l
     cdef size_t addresses = (<size_t>result.data - lag * REAL_BYTES) | result.row | result.column
     addresses |= tile.channels.count * REAL_BYTES
     return (
-        tile.large_output
+        STREAMS
+        and tile.large_output
         and result.kind == real_kind()
         and result.data == outputs_in(tile, tile.y).data
         and not needs_finish(tile)

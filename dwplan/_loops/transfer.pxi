@@ -111,21 +111,21 @@ cdef inline void transpose(vec* square) noexcept nogil:
 cdef inline void transpose_square(
     Kind from_kind, const char* source, Py_ssize_t from_step, Py_ssize_t from_lines,
     Kind to_kind, char* to, Py_ssize_t to_step, Py_ssize_t to_lines,
-    int zero, bint storing, Py_ssize_t ahead,
+    int zero, Py_ssize_t ahead,
 ) noexcept nogil:
     cdef vec square[LANES]
     cdef int i
     for i in range(LANES):
         square[i] = load_lanes(from_kind, source, to_lines, zero) if i < from_lines else vsplat(0)
-        if not storing:
-            prefetch_far(source + ahead)
+        if ahead:
+            prefetch(source + ahead)
         source = advance(source, from_step)
     transpose(square)
     for i in range(LANES):
         if i < to_lines:
             store_lanes(to_kind, to, square[i], from_lines, zero)
-            if storing:
-                prefetch_far(to + ahead)
+            if not ahead:
+                prefetch(to + 3 * CACHE_LINE)
         to = advance(to, to_step)
 
 
@@ -133,9 +133,7 @@ cdef inline void move_squares(
     bint storing, Kind kind, Box box, Py_ssize_t middle_lanes, Py_ssize_t inner_lanes
 ) noexcept nogil:
     """The array is contiguous along the middle dimension, so squares of it are transposed."""
-    cdef Py_ssize_t i, j, k, middle, inner, ahead = 3 * CACHE_LINE
-    if box.inner.array_step < (box.middle.count + LANES) * item_size(kind):  # whole planes
-        ahead = LANES * box.inner.array_step
+    cdef Py_ssize_t i, j, k, middle, inner
     cdef char* array
     cdef char* scratch
     for i in range(box.outer.count):
@@ -151,13 +149,13 @@ cdef inline void move_squares(
                     transpose_square(
                         real_kind(), scratch, box.middle.scratch_step, middle_lanes,
                         kind, array, box.inner.array_step, inner_lanes,
-                        box.zero, True, ahead,
+                        box.zero, 0,
                     )
                 else:
                     transpose_square(
                         kind, array, box.inner.array_step, inner_lanes,
                         real_kind(), scratch, box.middle.scratch_step, middle_lanes,
-                        box.zero, False, ahead,
+                        box.zero, 3 * CACHE_LINE,
                     )
 
 
@@ -182,20 +180,12 @@ cdef inline void move_box(bint storing, Kind kind, Box box) noexcept nogil:
     cdef Py_ssize_t size = item_size(kind)
     if box.outer.array_step == size and box.outer.count > 1 and box.inner.array_step != size:
         box.outer, box.middle = box.middle, box.outer
-    cdef Box rest = box
     if box.inner.array_step == size and box.inner.count > 1:
         move_lines(storing, kind, box)
     elif box.middle.array_step != size or min(box.middle.count, box.inner.count) <= LANES // 8:
         move_elements(storing, kind, False, box)
     elif box.middle.count >= LANES and box.inner.count >= LANES:
-        rest.middle.count %= LANES
-        if rest.middle.count <= LANES // 8:  # as on a 7×7 map: not worth one more square
-            box.middle.count -= rest.middle.count
-            rest.array += box.middle.count * size
-            rest.scratch += box.middle.count * box.middle.scratch_step
         move_squares(storing, kind, box, LANES, LANES)
-        if rest.middle.count <= LANES // 8:
-            move_elements(storing, kind, False, rest)
     else:
         move_squares(
             storing, kind, box, min(box.middle.count, LANES), min(box.inner.count, LANES)

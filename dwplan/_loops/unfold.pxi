@@ -116,7 +116,8 @@ cdef void unfold_row(
     cdef Reach rows = source.rows, columns = source.columns
     cdef Tensor x = source.reals
     cdef Py_ssize_t height = job.rows.kernel, width = job.columns.kernel
-    cdef Py_ssize_t tap_step = y.channel * (1 if job.period else job.depth)
+    cdef bint channels_first = job.unfolding.channels_first
+    cdef Py_ssize_t tap_step = y.channel * (1 if channels_first else job.depth)
     cdef Py_ssize_t top = steps_to(rows.first - row * rows.stride, rows.tap), left, right, j = 0
     cdef Py_ssize_t bottom = min(steps_to(rows.end - row * rows.stride, rows.tap), height)
     cdef char* to
@@ -125,7 +126,7 @@ cdef void unfold_row(
     box.outer = Elements(bottom - top, width * tap_step, rows.tap * x.row)
     cdef Elements across = Elements(0, tap_step, columns.tap * x.column)
     cdef Py_ssize_t taps = height * width
-    cdef Elements deep = Elements(job.depth, y.channel * (taps if job.period else 1), x.channel)
+    cdef Elements deep = Elements(job.depth, y.channel * (taps if channels_first else 1), x.channel)
     while j < columns.outputs:
         left = min(steps_to(columns.first - j * columns.stride, columns.tap), width)
         right = min(steps_to(columns.end - j * columns.stride, columns.tap), width)
@@ -136,7 +137,7 @@ cdef void unfold_row(
             fill_columns(&y, to, tile.weights, box.pixels.count, taps * job.depth)
         if box.outer.count > 0 and across.count > 0:
             box.middle, box.inner = across, deep
-            if job.period:
+            if channels_first:
                 box.middle, box.inner = deep, across
             copy_any_patches(
                 item_size(y.kind),
@@ -206,7 +207,7 @@ cdef void unfold_tile(const Tile* tile) noexcept nogil:
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.table)
     cdef const char* bias_value = tile.weights + CACHE_LINE
     cdef bint transposes = (
-        job.always_load
+        job.unfolding.transposes
         and x.column == y.channel == item_size(x.kind) == REAL_BYTES
         and not (x.swapped or y.swapped)
     )
@@ -221,6 +222,6 @@ cdef void unfold_tile(const Tile* tile) noexcept nogil:
             transpose_row(tile, &source, row, y)
         else:
             unfold_row(tile, &source, row, y)
-        if job.scaled:
+        if job.unfolding.bias_column:
             fill_columns(&y, y.data + length * y.channel, bias_value, tile.columns.count, 1)
         y.data += y.row

@@ -13,7 +13,7 @@ import dwplan
 from dwplan.activation import IDENTITY, Activation
 from dwplan.arguments import Array
 from dwplan.onnx.errors import UnsupportedModelError
-from dwplan.onnx.windows import AutoPad, Slide, read_slides
+from dwplan.onnx.slides import AutoPad, Slide, read_slides
 
 _PADDINGS_KEPT = 8  # "same" padding changes with the input's size
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dwplan.arguments import Array
 from dwplan.onnx.errors import UnsupportedModelError
-from dwplan.onnx.windows import AutoPad, Slide, read_slides
+from dwplan.onnx.slides import AutoPad, Slide, read_slides
 
 NO_TAP = -1
 

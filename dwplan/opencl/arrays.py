@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,23 +35,10 @@ def read_output(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         return None
     target = out if isinstance(out, DeviceArray) else operands.view_output(out)
     operands.check_output(shape, dtype, target)
-    if isinstance(target, DeviceArray) and target.size:
-        _check_writable(target)
-    return target
-
-
-def _check_writable(out: Any) -> None:
-    """What `check_output` asks of a NumPy array, for one on the device."""
-    buffer = out.base_data
+    buffer = target.base_data if isinstance(target, DeviceArray) else None
     if isinstance(buffer, cl.MemoryObjectHolder) and buffer.flags & cl.mem_flags.READ_ONLY:
         raise ValueError("out is read-only")
-    geometry: Any = SimpleNamespace(
-        shape=out.shape, strides=out.strides, itemsize=out.dtype.itemsize
-    )
-    if operands._overlaps_itself(geometry):
-        raise ValueError(
-            f"out has strides {out.strides}, under which its elements may share memory"
-        )
+    return target
 
 
 class Placement(NamedTuple):

@@ -147,6 +147,6 @@ def _pack(
     if quantization is not None:
         weights = quantization.centred_weights(weights)
         if quantization.output is not None:
-            multipliers = np.resize(quantization.multipliers(), problem.out_channels)
+            multipliers = np.resize(quantization.multipliers, problem.out_channels)
     start = np.zeros(problem.out_channels, dtype) if bias is None else bias.astype(dtype)
     return np.array(strategy.pack(weights), dtype, order="C"), start, multipliers

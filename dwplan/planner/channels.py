@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from math import gcd
-from typing import NamedTuple
-
-from dwplan.planner import packing, stencil
+from dwplan.planner import cache_lines, packing, stencil, walks
+from dwplan.planner.cache_lines import ROLLING_ROWS, pixel_bytes
 from dwplan.planner.job import Algorithm, Buffers
-from dwplan.planner.offer import COPY, MULTIPLY_ADD, TILE, Draft, Offer, Request
-from dwplan.planner.stencil import CHUNK, MOST_SCRATCH, SPREAD, STRIP
+from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
+from dwplan.planner.stencil import MOST_SCRATCH, SPREAD
 from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Step, Tiling
-from dwplan.planner.views import ceil_div, phase_count
-from dwplan.problem import Problem
+from dwplan.planner.views import ceil_div
+from dwplan.planner.walks import Walk, walks_of
 
 MANY_TAPS = 80  # from here on, an input is read often enough to be worth an aligned copy
-ROLLING_ROWS = 8  # of input per vector: the next vector must still find its lines in the cache
 SPREAD_PIXELS = 32  # whose spreading costs as much as setting it up
-CACHE_WAY = 4096  # bytes between addresses that fall into the same set
-WAYS = 12  # lines in one set
 
 
 def channels(request: Request) -> Offer | str:
@@ -37,25 +32,9 @@ def dot(request: Request) -> Offer | str:
     return _decline(request, arithmetic) or _Channels(request, arithmetic).offer()
 
 
-class Walk(NamedTuple):
-    """How strips go through an image."""
-
-    sideways: bool = False  # they run down its columns
-    dilated: bool = False  # their axis keeps its dilation, and is not split into views
-
-
 def every_walk(request: Request) -> list[Offer]:
     """An offer for each order in which these loops can add a depthwise layer's taps."""
-    return [_Channels(request, request.floats, walk).offer() for walk in _walks(request.problem)]
-
-
-def _walks(problem: Problem) -> list[Walk]:
-    return [
-        Walk(sideways, dilated)
-        for sideways in (False, True)
-        for dilated in (False, True)
-        if not dilated or problem.axes(sideways)[1].dilation > 1
-    ]
+    return [_Channels(request, request.floats, walk).offer() for walk in walks_of(request.problem)]
 
 
 def _decline(request: Request, arithmetic: Arithmetic) -> str | None:
@@ -81,24 +60,70 @@ class _Channels(Draft):
         self.shares = problem.depth == 1 < problem.multiplier and not self.dots
         self.spreads = not (square or self.shares)
 
-        self.walk = walk or min(filter(self._suits, _walks(problem)), key=self._handicapped_cost)
-        self.cycles = self.units * self._vector_cost(self.walk)
+        suitable = list(filter(self._suits, walks_of(problem)))
+        self.walk = walk or walks.cheapest(request, arithmetic, suitable)
+        self.cycles = self.units * walks.vector_cost(request, arithmetic, self.walk)
         self.rows, self.columns = self._cuts()
         self.algorithm = self._register_tile()
+        self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
         self.strip = stencil.longest_strip(arithmetic)
         if self.columns.length > 2 * self.strip * self.columns.tap and not self.walk.dilated:
             self.columns = self.columns._replace(unit=self.strip * self.columns.tap)
-
-        short = self.algorithm == Algorithm.CHANNELS_SHORT
-        if short and self.pixel_bytes * self.columns.axis.dilation % CACHE_WAY == 0:
+        step = pixel_bytes(problem) * self.columns.axis.dilation
+        if self.algorithm == Algorithm.CHANNELS_SHORT and step % cache_lines.WAY == 0:
             self.strip = 4  # all of a strip's inputs and outputs share one cache set
-        self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
-        halves = self.rolls and square and problem.dtype == "float16" and arithmetic.converts_half
-        reads_narrow = self.dots or halves
-        self.crowded = reads_narrow and not short and self._crowds_a_cache_set()
-        self.always_load = (
-            self.crowded or self._rereads_crowded_lines() or problem.taps >= MANY_TAPS
+        self._choose_copies()
+
+    def _suits(self, walk: Walk) -> bool:
+        if (walk.sideways and self.request.fused) or (walk.skips and self.transposed):
+            return False
+        short_views = walk.cuts(self.problem)[1].length <= 4
+        # Read in place, a long strip of such pixels would crowd one cache set.
+        crowds = pixel_bytes(self.problem) % (cache_lines.WAY // 2) == 0
+        crowds &= not (self.spreads or self.transposed)
+        return not walk.dilated or (short_views and not crowds and not self.dots)
+
+    def _cuts(self) -> tuple[Cut, Cut]:
+        """Views on both axes, unless something needs adjacent pixels."""
+        problem, (sideways, dilated, _) = self.problem, self.walk
+        down, across = self.walk.cuts(problem)
+        # A transpose reads runs of pixels: along the image's rows, and across short ones.
+        runs_down = self.transposed and (sideways or across.axis.size < 4 * self.arithmetic.lanes)
+        runs_across = self.transposed and not sideways
+        # It takes many pixels to pay for setting up a spread.
+        views = min(down.period * across.period, SPREAD_PIXELS)
+        small = self.spreads and problem.pixels <= SPREAD_PIXELS * views
+        # Narrow pixels share cache lines with their neighbours, which are in other phases.
+        narrow = pixel_bytes(problem) <= 4 * cache_lines.LINE and across.period <= 4
+        neighbours = narrow and not sideways
+        return stencil.with_short_halos(
+            self.request,
+            down._replace(views=not (self.request.fused or runs_down or small)),
+            across._replace(views=not (dilated or runs_across or small or neighbours)),
+            self.arithmetic.vector_bytes * (1 + problem.depth * self.spreads),
         )
+
+    def _register_tile(self) -> Algorithm:
+        if self.walk.dilated:
+            return Algorithm.CHANNELS if self.columns.views else Algorithm.CHANNELS_DILATED
+        if stencil.can_roll(self.problem, self.rows, self.columns):
+            return Algorithm.CHANNELS_ROLLING
+        one_line = self.rows.axis.kernel == self.problem.depth == self.columns.stride == 1
+        in_place = not (self.spreads or self.shares or self.transposed)
+        if one_line and self.columns.axis.kernel <= 5 and self.units >= 4 and in_place:
+            return Algorithm.CHANNELS_SHORT
+        return Algorithm.CHANNELS
+
+    def _choose_copies(self) -> None:
+        """What goes through scratch even though the arrays are contiguous."""
+        problem, request, arithmetic = self.problem, self.request, self.arithmetic
+        strips = cache_lines.Strips(problem, self.rows, self.columns, self.strip, self.rolls)
+        in_order = self.algorithm == Algorithm.CHANNELS_SHORT
+        halves = problem.dtype == "float16" and arithmetic.converts_half
+        reads_narrow = self.dots or (halves and self.rolls and problem.multiplier == 1)
+        self.crowded = reads_narrow and not in_order and strips.lose_shared_lines()
+        rereads = not (self.shares or self.walk.dilated) and strips.lose_reread_lines(self.turns)
+        self.always_load = self.crowded or rereads or problem.taps >= MANY_TAPS
         self.loads = (
             self.always_load
             or self.spreads
@@ -106,119 +131,12 @@ class _Channels(Draft):
             or problem.channels < arithmetic.lanes
             or (request.converts_input and not reads_narrow)
         )
-        self.realigns = self._realigns()
-
-    @property
-    def pixel_bytes(self) -> int:
-        return self.problem.channels * self.problem.dtype.itemsize
-
-    @property
-    def realigned_bytes(self) -> int:
-        vector = packing.entries(self.problem, self.problem.taps)
-        return (self.units + 1) * vector * self.arithmetic.vector_bytes
-
-    def _suits(self, walk: Walk) -> bool:
-        if walk.sideways and self.request.fused:
-            return False
-        across = self.problem.axes(walk.sideways)[1]
-        short_views = across.out_size <= 4 * across.dilation
-        # Read in place, a long strip of such pixels would crowd one cache set.
-        crowds = self.pixel_bytes % (CACHE_WAY // 2) == 0 and not (self.spreads or self.transposed)
-        return not walk.dilated or (short_views and not crowds and not self.dots)
-
-    def _handicapped_cost(self, walk: Walk) -> float:
-        """The plain walk suits the caches best, so another has to be a clear gain."""
-        return self._vector_cost(walk) * (1 + sum(walk) / 4)
-
-    def _vector_cost(self, walk: Walk) -> float:
-        """Cycles for one vector of channels."""
-        problem, arithmetic = self.problem, self.arithmetic
-        down, across = problem.axes(walk.sideways)
-        taps_down, taps_across = self.request.real_taps[:: -1 if walk.sideways else 1]
-        strips = stencil.strip_count(across, arithmetic)
-        if walk.dilated:
-            strips = ceil_div(across.out_size, stencil.longest_strip(arithmetic))
-            chunks = min(strips * across.kernel, 2 * strips * taps_across / across.out_size)
-            lines = problem.depth * taps_down * (taps_across + 5 * chunks)
-            return lines + down.out_size * (strips * STRIP + chunks * CHUNK + across.out_size)
-        if stencil.can_roll(problem):
-            per_output = (4.5 if self.dots else 5.5) + 4.5 * (down.stride - 1)
-            return problem.pixels * per_output + strips * phase_count(down) * 2 * STRIP
-        if not self.dots:
-            lines = problem.depth * taps_down / down.out_size
-            return down.out_size * stencil.strip_cost(across, taps_across, lines, arithmetic)
-        chunks = stencil.chunk_count(across)
-        weights = across.kernel + 3 * chunks
-        loads = chunks * across.out_size + strips * (across.kernel + weights)
-        line = 1.5 * MULTIPLY_ADD * max(loads, weights * across.out_size / 4)
-        row = problem.depth * down.kernel * line + strips * STRIP + across.out_size
-        return down.out_size * row
-
-    def _cuts(self) -> tuple[Cut, Cut]:
-        """Views on both axes, unless something needs adjacent pixels."""
-        problem, (sideways, dilated) = self.problem, self.walk
-        down, across = problem.axes(sideways)
-        # A transpose reads runs of pixels: along the image's rows, and across short ones.
-        runs_down = self.transposed and (sideways or across.size < 4 * self.arithmetic.lanes)
-        runs_across = self.transposed and not sideways
-        # It takes many pixels to pay for setting up a spread.
-        views = min(down.dilation * across.dilation, SPREAD_PIXELS)
-        small = self.spreads and problem.pixels <= SPREAD_PIXELS * views
-        return stencil.with_short_halos(
-            self.request,
-            Cut(down, views=not (self.request.fused or runs_down or small)),
-            Cut(across, views=not (dilated or runs_across or small)),
-            self.arithmetic.vector_bytes * (1 + problem.depth * self.spreads),
-        )
-
-    def _register_tile(self) -> Algorithm:
-        if self.walk.dilated:
-            return Algorithm.CHANNELS if self.columns.views else Algorithm.CHANNELS_DILATED
-        if stencil.can_roll(self.problem):
-            return Algorithm.CHANNELS_ROLLING
-        across = self.columns.axis
-        one_line = self.rows.axis.kernel == self.problem.depth == across.stride == 1
-        in_place = not (self.spreads or self.shares or self.transposed)
-        if one_line and across.kernel <= 5 and self.units >= 4 and in_place:
-            return Algorithm.CHANNELS_SHORT
-        return Algorithm.CHANNELS
-
-    def _lines_per_set(self, rows: int, columns: int) -> float:
-        """Of the first cache, for one vector of so many pixels, were they read in place."""
-        pixel = self.pixel_bytes * self.problem.columns.dilation
-        row = self.pixel_bytes * self.problem.columns.size * self.problem.rows.dilation
-        return rows * columns * max(gcd(pixel, row, CACHE_WAY), 64) / CACHE_WAY
-
-    def _crowds_a_cache_set(self) -> bool:
-        """Narrow types come several vectors to a line, and a strip's lines must stay for all."""
-        rows, columns = min(self.rows.length, ROLLING_ROWS), min(self.columns.length, self.strip)
-        return self._lines_per_set(rows, columns) > 2 * WAYS  # a few misses cost less than a copy
-
-    def _rereads_crowded_lines(self) -> bool:
-        """Each row of a kernel reads an input again. Only long lines of taps can hide a miss."""
-        down, across = self.rows.axis, self.columns.axis
-        if self.rolls or self.shares or down.kernel <= down.stride or self.walk.dilated:
-            return False
-        rows = min(down.kernel, ceil_div(down.size, down.dilation))
-        columns = self.columns.inputs(min(self.columns.length, self.strip), padded=False)
-        return self._lines_per_set(rows, columns) > max(6 * across.kernel / across.stride, WAYS)
-
-    def _realigns(self) -> bool:
-        """Whether vectors within cache lines are worth one more vector for each pixel."""
-        problem = self.problem
-        plain = not (self.loads or self.dots or self.request.fused or self.request.converts_input)
-        if not plain or problem.out_channels % self.arithmetic.lanes:
-            return False
-        if self.algorithm == Algorithm.CHANNELS_SHORT or self.columns.length <= 2:
-            return False  # few lines are in use at once, and they stay in the cache
-        if problem.multiplier > 1:  # lanes have to stay in their groups
-            return False
-        if problem.taps > 49 or self.realigned_bytes > LEVEL_2_CACHE // 2:
-            return False
-        if self.columns.stride > 1:
-            return self.units >= 6
-        # Each run moves the weights, which takes as long as a dozen pixels.
-        return self.units >= 16 and (problem.pixels >= 256 or self.pixel_bytes % 1024 == 0)
+        # Realigned vectors need a copy of the weights, and lanes that are free to move.
+        size = (self.units + 1) * packing.entries(problem, problem.taps) * arithmetic.vector_bytes
+        movable = problem.multiplier == 1 and problem.channels % arithmetic.lanes == 0
+        in_place = not (self.loads or request.converts_input or request.fused or in_order)
+        gains = size <= LEVEL_2_CACHE // 2 and strips.gain_from_alignment(self.units)
+        self.realigned_bytes = size if movable and in_place and gains else 0
 
     def buffers(self, height: int, width: int, vectors: int) -> Buffers:
         problem, arithmetic = self.problem, self.arithmetic
@@ -235,7 +153,7 @@ class _Channels(Draft):
         return Buffers(
             loaded=pixels * loaded,
             arranged=pixels * pitch * problem.depth * self.spreads,
-            products=self.realigns * self.realigned_bytes,
+            products=self.realigned_bytes,
             result=height * width * pitch,
             table=stencil.table_bytes(lines, self.columns.axis.kernel),
         )
@@ -252,7 +170,11 @@ class _Channels(Draft):
     def _steps_in_place(self) -> list[Step]:
         """The executor joins tiles along their channels, so those are the cheapest to cut."""
         rows = self.rows
-        band = ROLLING_ROWS * (1 + (rows.length <= 2 * ROLLING_ROWS)) // min(rows.stride, 2)
+        band = ROLLING_ROWS // min(rows.stride, 2)
+        # Short views stay whole. But threads that share the rows of an image get memory of their
+        # own, and the same as in the layers around it, which a quick 3×3 kernel notices.
+        if rows.length <= 2 * ROLLING_ROWS and not (self.rolls and rows.period == 1):
+            band *= 2
         return [
             Step(ROWS, (band if rows.axis.kernel > 1 else 2) * rows.tap, self.work, 0),
             Step(COLUMNS, 8 * self.strip, self.work, 1),
@@ -301,7 +223,7 @@ class _Channels(Draft):
         pack, line = packing.pack_channels, self.columns.axis.kernel
         if self.dots:
             pack = packing.pack_rolling_quads if self.rolls else packing.pack_tap_quads
-            line += 1 if self.rolls else 3 * stencil.chunk_count(self.columns.axis)
+            line += 1 if self.rolls else 3 * stencil.chunk_count(self.columns)
         entries = packing.entries(problem, self.rows.axis.kernel * problem.depth * line)
         return Offer(
             self.cycles + self._tile_cost(tiling) + stores,
@@ -319,7 +241,7 @@ class _Channels(Draft):
             turns=self.turns,
             always_store=self.crowded,
             always_load=self.always_load,
-            realigns=self.realigns,
+            realigns=self.realigned_bytes > 0,
             joins_channels=True,
             sideways=self.walk.sideways,
         )

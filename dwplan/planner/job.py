@@ -38,6 +38,12 @@ class Buffers(NamedTuple):
     table: int = 0
 
 
+class Unfolding(NamedTuple):
+    channels_first: bool = False
+    transposes: bool = False
+    bias_column: bool = False
+
+
 def kind(dtype: np.dtype[Any]) -> int:
     return _KINDS.index(f"{dtype.kind}{dtype.itemsize}")
 

@@ -9,6 +9,7 @@ from dwplan.planner.views import ceil_div
 
 MOST_SCRATCH = 1900 * KIB
 FEWEST_PIXELS = 48  # that a pass over the weights should serve
+MOST_BLOCKS = 96  # of Winograd's in a tile
 
 
 def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
@@ -27,24 +28,28 @@ def fetch_cost(weights_bytes: int) -> float:
     return weights_bytes / 64 if weights_bytes > LEVEL_2_CACHE else 0
 
 
-def pixel_cuts(request: Request, pixel_bytes: int, block: int = 1) -> tuple[Cut, Cut]:
+def pixel_cuts(
+    request: Request, pixel_bytes: int, block: tuple[int, int] = (1, 1)
+) -> tuple[Cut, Cut]:
     """Adjacent outputs make the largest tiles, unless their taps lie too far apart to load.
 
-    `block` is the side of the squares of outputs, within a view, that the loop computes at once.
+    `block` is the rows and columns of outputs, within a view, that the loop computes at once.
     """
     problem = request.problem
     rows, columns = Cut(problem.rows, views=False), Cut(problem.columns, views=False)
 
     def fits() -> bool:
-        width = min(columns.length, max(FEWEST_PIXELS, block * columns.tap))
-        height = min(rows.length, max(ceil_div(FEWEST_PIXELS, width), block * rows.tap))
+        width = min(columns.length, max(FEWEST_PIXELS, block[1] * columns.tap))
+        height = min(rows.length, max(ceil_div(FEWEST_PIXELS, width), block[0] * rows.tap))
         loaded = rows.inputs(height, True) * columns.inputs(width, True) * pixel_bytes
         return loaded <= MOST_SCRATCH // 2
 
-    large_views = problem.pixels // problem.rows.dilation >= FEWEST_PIXELS * block
+    large_views = problem.pixels // problem.rows.dilation >= FEWEST_PIXELS * max(block)
     if not request.fused and (large_views or not fits()):
         rows = rows._replace(views=True)
-    if not fits() or (block > 1 and columns.length > 16 * columns.tap and not request.planar):
+    # The least tile of adjacent outputs has a block for each phase.
+    many_blocks = block[1] > 1 and (block[0] > 1 or columns.tap > MOST_BLOCKS)
+    if not fits() or (many_blocks and columns.length > 16 * columns.tap and not request.planar):
         columns = columns._replace(views=True)
     return rows, columns
 

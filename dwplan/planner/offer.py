@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dwplan.arguments import Array
-from dwplan.planner.job import Algorithm, Buffers
+from dwplan.planner.job import Algorithm, Buffers, Unfolding
 from dwplan.planner.target import Arithmetic, Target
 from dwplan.planner.tiles import Cut, Step, Tiling, real_taps, shrink
 from dwplan.problem import Problem
@@ -110,6 +110,7 @@ class Offer(NamedTuple):
     realigns: bool = False  # vectors follow the cache lines of the arrays
     joins_channels: bool = False  # the loop gains from getting neighbouring tiles as one
     sideways: bool = False  # rows and columns trade places
+    unfolding: Unfolding = Unfolding()
 
     @property
     def packing(self) -> tuple[object, ...]:
@@ -124,6 +125,7 @@ class Offer(NamedTuple):
             self.runs,
             self.turns,
             self.sideways,
+            self.tiling.columns.skip,
         )
 
 

@@ -7,11 +7,12 @@ are requantized, and then its weights. Columns are then dealt into vectors.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dwplan.arguments import Array
+from dwplan.planner.tiles import channel_spans
 from dwplan.planner.views import ceil_div
 from dwplan.problem import Problem
 
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
 
 WIDEST_CHUNK = 7  # as in stencil.pxi
 _CACHE_LINE = 64
-# G of Winograd's F(2, 3). A kernel g becomes G g Gᵀ.
-_G = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
-_WINOGRAD = np.kron(_G, _G)
 
 
 class _Matrix(NamedTuple):
@@ -67,7 +65,9 @@ def pack_tap_quads(problem: Problem, offer: Offer, weights: Array, bias: Array |
 
     def quads(centred: Array) -> Array:
         lines = _lines(centred, offer).reshape(-1, columns.axis.kernel, problem.out_channels)
-        return _quads(lines[:, slots] * (np.array(slots) >= 0)[:, None], 1)
+        padded = np.zeros((len(lines), columns.axis.kernel + 1, problem.out_channels), np.int8)
+        padded[:, :-1] = lines  # slot -1 is a zero
+        return _quads(padded.take(slots, axis=1), 1)
 
     return _panels(_matrix(problem, offer, weights, bias, quads), 1, offer)
 
@@ -76,9 +76,9 @@ def pack_rolling_quads(problem: Problem, offer: Offer, weights: Array, bias: Arr
     """For 3×3 dot products: each column of the kernel as a quad, in each of four rotations."""
 
     def quads(centred: Array) -> Array:
-        columns = np.zeros((3, 4, problem.out_channels), centred.dtype)
-        columns[:, :3] = _lines(centred, offer)[:, 0].swapaxes(0, 1)
-        return _quads(np.concatenate([np.roll(columns, turn, axis=1) for turn in range(4)]), 1)
+        columns = _quads(_lines(centred, offer)[:, 0].swapaxes(0, 1), 1).view(np.uint32)
+        bits = np.arange(0, 32, 8, dtype=np.uint32).reshape(4, 1, 1, 1)
+        return np.asarray(columns << bits | columns >> (32 - bits) % 32).view(np.int32)
 
     return _panels(_matrix(problem, offer, weights, bias, quads), 1, offer)
 
@@ -86,7 +86,7 @@ def pack_rolling_quads(problem: Problem, offer: Offer, weights: Array, bias: Arr
 def pack_planes(problem: Problem, offer: Offer, weights: Array, bias: Array | None) -> Array:
     """For each output channel: its bias and multiplier as vectors, and its weights as scalars."""
     header, body = _matrix(problem, offer, weights, bias, lambda w: _lines(w, offer))
-    packed = _aligned(problem.out_channels * offer.weights_block // body.itemsize, body)
+    packed = _aligned(problem.out_channels * offer.weights_block // body.itemsize, body.dtype)
     blocks = packed.reshape(problem.out_channels, -1)
     blocks[:, : -len(body)] = header.T.repeat(offer.arithmetic.lanes, axis=1)
     blocks[:, -len(body) :] = body.T
@@ -117,11 +117,39 @@ def pack_unfolded(problem: Problem, offer: Offer, weights: Array, bias: Array | 
 
 def pack_winograd(problem: Problem, offer: Offer, weights: Array, bias: Array | None) -> Array:
     def arrange(kernels: Array) -> Array:
+        rows, columns = (taps + (taps > 1) for taps in kernels.shape[:2])
+        mixed = np.empty((rows, columns, *kernels.shape[2:]), offer.arithmetic.dtype)
+        # Each tap is copied once, to where it is mixed in place. The last goes to the far end.
+        homes = [[*range(taps - 1), -1] for taps in kernels.shape[:2]]
         with np.errstate(all="ignore"):
-            products = _WINOGRAD @ kernels.reshape(9, -1).astype(np.float64)
-        return np.asarray(products.reshape(16, problem.depth, -1))
+            mixed[np.ix_(*homes)] = kernels
+            for row in homes[0]:
+                _mix_taps(mixed[row])
+            _mix_taps(mixed)
+        return mixed
 
-    return _panels(_matrix(problem, offer, weights, bias, arrange), 1, offer)
+    # A panel at a time, so that the several passes over it stay in cache.
+    lanes, dtype = offer.arithmetic.lanes, offer.arithmetic.dtype
+    per_vector = offer.weights_block // dtype.itemsize
+    packed = _aligned(offer.arithmetic.vectors(problem.out_channels) * per_vector, dtype)
+    spans = channel_spans(problem.out_channels, offer.tiling.channels, offer.group, lanes)
+    for start, count in spans.table.tolist():
+        these = slice(start, start + count)
+        part = weights[..., these], None if bias is None else bias[these]
+        first, end = start // lanes, ceil_div(start + count, lanes)
+        into = packed[first * per_vector : end * per_vector]
+        _panels(_matrix(problem, offer, *part, arrange), 1, offer, into)
+    return packed
+
+
+def _mix_taps(taps: Array) -> None:
+    """G of Winograd's F(2, 2) or F(2, 3), but for the halves, which winograd.pxi applies."""
+    if len(taps) > 1:
+        np.add(taps[0], taps[-1], out=taps[-2])
+    if len(taps) == 4:
+        both = taps[2] + taps[1]
+        taps[2] -= taps[1]
+        taps[1] = both
 
 
 def _takes_quads(offer: Offer) -> bool:
@@ -156,16 +184,16 @@ def _matrix(
         weights = quantization.centred_weights(weights)
         if dot:
             bias = _bias_less_zero_point(problem, offer, weights, bias)
+    dtype, outputs = offer.arithmetic.dtype, weights.shape[-1]
     weights = arrange(weights)
-    dtype = offer.arithmetic.dtype
-    header = np.empty((entries(problem, 0), problem.out_channels), dtype)
+    header = np.empty((entries(problem, 0), outputs), dtype)
     with np.errstate(over="ignore", under="ignore"):
         header[0] = 0 if bias is None else bias
-        body = np.ascontiguousarray(weights, dtype).reshape(-1, problem.out_channels)
+        body = np.ascontiguousarray(weights, dtype).reshape(-1, outputs)
     if quantization is None:
         body = _without_subnormals(body)
     elif is_scaled(problem):
-        header[1] = quantization.multipliers().view(np.int32 if dot else np.float32)
+        header[1] = quantization.multipliers.view(np.int32 if dot else np.float32)
     return _Matrix(header, body)
 
 
@@ -195,20 +223,24 @@ def _bias_less_zero_point(
 def _quads(centred: Array, terms: int) -> Array:
     """(taps, depth, outputs) of weights as (terms, taps, depth / 4, outputs) of four int8."""
     taps, depth, outputs = centred.shape
-    padded = np.zeros((terms, taps, ceil_div(depth, 4) * 4, outputs), np.int8)
-    for term in padded:
-        term[:, :depth] = np.clip(centred, -128, 127)
-        centred = centred - term[:, :depth]
-    fours = padded.reshape(terms, taps, -1, 4, outputs).swapaxes(3, 4)
-    return np.ascontiguousarray(fours).view(np.int32)[..., 0]
+    fours = np.zeros((terms, taps, ceil_div(depth, 4), outputs, 4), np.int8)
+    for index, quads in enumerate(fours):
+        term = centred
+        if index < terms - 1:
+            term = centred.clip(-128, 127)
+            centred = centred - term
+        for byte in range(min(depth, 4)):  # which keeps NumPy's inner loop long
+            quads[:, : ceil_div(depth - byte, 4), :, byte] = term[:, byte::4]
+    return fours.view(np.int32)[..., 0]
 
 
-def _panels(matrix: _Matrix, groups: int, offer: Offer) -> Array:
+def _panels(matrix: _Matrix, groups: int, offer: Offer, packed: Array | None = None) -> Array:
     """As [group][panel][row][vector][lane]. A last, partial vector overlaps the one before."""
     lanes, panel = offer.arithmetic.lanes, offer.panel * offer.arithmetic.lanes
     rows, width = len(matrix.header) + len(matrix.body), matrix.body.shape[1] // groups
     whole, padded = width // panel * panel, ceil_div(width, lanes) * lanes
-    packed = _aligned(groups * rows * padded, matrix.body)
+    if packed is None:
+        packed = _aligned(groups * rows * padded, matrix.body.dtype)
     by_group = packed.reshape(groups, -1)
     panels = by_group[:, : whole * rows].reshape(groups, -1, rows, panel).transpose(2, 0, 1, 3)
     if whole < width:
@@ -225,7 +257,7 @@ def _panels(matrix: _Matrix, groups: int, offer: Offer) -> Array:
     return packed
 
 
-def _aligned(size: int, like: Array) -> Array:
-    memory = np.empty(size + _CACHE_LINE // like.itemsize, like.dtype)
-    start = -memory.__array_interface__["data"][0] % _CACHE_LINE // like.itemsize
+def _aligned(size: int, dtype: np.dtype[Any]) -> Array:
+    memory = np.empty(size + _CACHE_LINE // dtype.itemsize, dtype)
+    start = -memory.__array_interface__["data"][0] % _CACHE_LINE // dtype.itemsize
     return memory[start : start + size]

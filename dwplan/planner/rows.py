@@ -10,7 +10,7 @@ from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.stencil import MOST_SCRATCH, SPREAD, STRIP
 from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Step
-from dwplan.planner.views import ceil_div, phase_count
+from dwplan.planner.views import ceil_div
 
 ROW = 10  # cycles to load one, beyond its vectors
 VIEW = 40  # and to start on one view of a plane
@@ -57,25 +57,29 @@ class _Rows(Draft):
         self.cycles = self.units * per_plane
 
         # Spreading gives each output lane its input channel, and takes a stride out of a row.
-        strided = self.columns.stride > 1 and self.algorithm != Algorithm.ROWS_ROLLING
-        self.spreads = strided or (period > 1 and problem.depth * problem.multiplier > 1)
-        stride = self.columns.stride
+        # The rolling loop does both in registers.
+        stride, rolls = self.columns.stride, self.algorithm == Algorithm.ROWS_ROLLING
+        unmatched = stride > 1 or (period > 1 and problem.depth * problem.multiplier > 1)
+        self.spreads = unmatched and not rolls
         self.runs = min(stride // gcd(stride, self.columns.tap), across.kernel)
-        masked = arithmetic.masks and period == 1
+        masked = arithmetic.masks and (period == 1 or rolls)
         self.loads = not masked or self.spreads or self.padded or self.transposed
         self.loads |= request.converts_input or self.columns.in_step > 1
 
     def _cheapest_loop(self) -> tuple[Algorithm, float]:
         """The register tile, and its cycles per plane."""
         problem, down, vectors = self.problem, self.rows.axis, self.row_vectors
-        views = phase_count(down) * VIEW
-        if stencil.can_roll(problem) and (down.stride == 1 or self.period == 1):
+        views = self.rows.phases * VIEW
+        if stencil.can_roll(problem, self.rows, self.columns) and (
+            down.stride == 1 or self.period == 1
+        ):
             return Algorithm.ROWS_ROLLING, self._rolling_cost()
         real_taps = self.request.real_taps[self.sideways]
         lines = problem.depth * self.columns.axis.kernel
-        strips = stencil.strip_count(down, self.arithmetic)
-        masks = 3 * lines * strips * stencil.chunk_count(down)
-        downwards = vectors * (stencil.strip_cost(down, real_taps, lines, self.arithmetic) + masks)
+        strips = stencil.strip_count(self.rows, self.arithmetic)
+        masks = 3 * lines * strips * stencil.chunk_count(self.rows)
+        per_vector = stencil.strip_cost(self.rows, real_taps, lines, self.arithmetic)
+        downwards = vectors * (per_vector + masks)
         # Up to three vectors of a row are left over, and each then waits for its own sums.
         along = (vectors + 6 * self.period) * (1.1 * real_taps * lines + 2 * down.out_size)
         along += down.out_size * STRIP
@@ -179,6 +183,8 @@ class _Rows(Draft):
 
         tiles = tiling.pixel_tiles() * ceil_div(problem.out_channels, tiling.channels)
         cycles = self.cycles + tiles * (2 * TILE + 2 * problem.taps * problem.depth)
+        if self.algorithm == Algorithm.ROWS_ROLLING and self.period > 1:
+            cycles += rows.span_count() * self.row_vectors * DESCENT  # each has its own weights
         if self.loads:
             cycles += self._load_cost(rows, columns)
         narrow = columns.axis.out_size * self.period < lanes

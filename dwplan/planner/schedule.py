@@ -82,6 +82,7 @@ class Layer:
             "input_zero": quantization.input[1] if quantization else 0,
             "output_zero": output_zero,
             "buffers": dict(zip(Buffers._fields, self._offsets, strict=True)),
+            "unfolding": offer.unfolding._asdict(),
         }
 
 

@@ -8,7 +8,7 @@ from dwplan.planner.packing import WIDEST_CHUNK, chunks_of
 from dwplan.planner.target import KIB, Arithmetic
 from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
-from dwplan.problem import Axis, Problem
+from dwplan.problem import Problem
 
 MOST_SCRATCH = 960 * KIB
 STRIP = 25  # cycles to start and store one
@@ -20,31 +20,30 @@ def longest_strip(arithmetic: Arithmetic) -> int:
     return 14 if arithmetic.registers == 32 else 8
 
 
-def strip_count(along: Axis, arithmetic: Arithmetic) -> float:
+def strip_count(along: Cut, arithmetic: Arithmetic) -> float:
     """Strips that cover an axis. None crosses from one view into another."""
-    view = ceil_div(along.out_size, along.dilation)
-    return along.out_size / view * ceil_div(view, longest_strip(arithmetic))
+    view = ceil_div(along.axis.out_size, along.period)
+    return along.axis.out_size / view * ceil_div(view, longest_strip(arithmetic))
 
 
-def chunk_count(along: Axis) -> int:
-    each, longer = divmod(along.kernel, along.stride)
+def chunk_count(along: Cut) -> int:
+    each, longer = divmod(along.axis.kernel, along.stride)
     chunks = ceil_div(each, WIDEST_CHUNK), ceil_div(each + 1, WIDEST_CHUNK)
     return (along.stride - longer) * chunks[0] + longer * chunks[1]
 
 
-def strip_cost(along: Axis, real_taps: float, lines: float, arithmetic: Arithmetic) -> float:
+def strip_cost(along: Cut, real_taps: float, lines: float, arithmetic: Arithmetic) -> float:
     """Cycles for one vector of all outputs along an axis, each the sum of `lines` lines of taps."""
-    strips, chunks = strip_count(along, arithmetic), chunk_count(along)
-    loads = chunks * along.out_size + 2 * strips * along.kernel
-    waits = 3 * strips * along.kernel  # a short strip waits for each sum's last addition
+    strips, chunks, axis = strip_count(along, arithmetic), chunk_count(along), along.axis
+    loads = chunks * axis.out_size + 2 * strips * axis.kernel
+    waits = 3 * strips * axis.kernel  # a short strip waits for each sum's last addition
     per_line = max(1.12 * MULTIPLY_ADD * real_taps, 0.8 * loads, waits)
-    return lines * per_line + strips * (STRIP + chunks * CHUNK) + along.out_size
+    return lines * per_line + strips * (STRIP + chunks * CHUNK) + axis.out_size
 
 
-def can_roll(problem: Problem) -> bool:
+def can_roll(problem: Problem, rows: Cut, columns: Cut) -> bool:
     """Whether the register tiles for 3×3 kernels apply."""
-    rows, columns = problem.rows, problem.columns
-    square = rows.kernel == columns.kernel == 3 and rows.stride == columns.stride <= 2
+    square = rows.axis.kernel == columns.axis.kernel == 3 and rows.stride == columns.stride <= 2
     return square and problem.depth == 1
 
 

@@ -22,7 +22,7 @@ STRATEGIES = (
     Strategy("pointwise", "a matrix product straight from the input", dense.pointwise),
     Strategy("indirect", "a matrix product through a table of addresses", dense.indirect),
     Strategy("im2col", "a matrix product over the patches of a padded tile", dense.im2col),
-    Strategy("winograd", "Winograd's F(2×2, 3×3) in each view", winograd.winograd),
+    Strategy("winograd", "Winograd's pairs of outputs in each view", winograd.winograd),
 )
 BY_NAME = {strategy.name: strategy for strategy in STRATEGIES}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dwplan.arguments import Array
-from dwplan.planner.views import ceil_div, phase_count
+from dwplan.planner.views import ceil_div
 from dwplan.problem import Axis
 
 ROWS, COLUMNS, CHANNELS = range(3)
@@ -20,20 +20,34 @@ class Cut(NamedTuple):
 
     With `views`, a tile holds outputs of one phase and reads only that phase's reduced view.
     Without, it holds adjacent outputs, and the loops take its phases in turn.
+
+    Where stride and dilation have a common factor, only every so many inputs are read. With that
+    factor as `skip`, the axis runs as one with a smaller stride and fewer phases.
     """
 
     axis: Axis
     views: bool
     size: int = 0  # the most outputs in a tile
     unit: int = 1  # all spans of a view but its last are multiples of this
+    skip: int = 1
+
+    @property
+    def period(self) -> int:
+        """Outputs from one of a phase to the next."""
+        return self.axis.dilation // self.skip
+
+    @property
+    def phases(self) -> int:
+        """Those that have outputs."""
+        return min(self.period, self.axis.out_size)
 
     @property
     def out_step(self) -> int:
-        return self.axis.dilation if self.views else 1
+        return self.period if self.views else 1
 
     @property
     def in_step(self) -> int:
-        return self.axis.stride if self.axis.kernel == 1 else self.out_step
+        return self.axis.stride if self.axis.kernel == 1 else self.out_step * self.skip
 
     @property
     def length(self) -> int:
@@ -43,12 +57,12 @@ class Cut(NamedTuple):
     @property
     def tap(self) -> int:
         """Steps of the tile's input between taps."""
-        return 1 if self.views else self.axis.dilation
+        return 1 if self.views else self.period
 
     @property
     def stride(self) -> int:
         """Steps of the tile's input between outputs."""
-        return 1 if self.axis.kernel == 1 else self.axis.stride
+        return 1 if self.axis.kernel == 1 else self.axis.stride // self.skip
 
     @property
     def halo(self) -> int:
@@ -61,7 +75,7 @@ class Cut(NamedTuple):
 
     def span_count(self) -> int:
         """Spans, or slightly more where views differ in length."""
-        return ceil_div(self.length, self.size) * (phase_count(self.axis) if self.views else 1)
+        return ceil_div(self.length, self.size) * (self.phases if self.views else 1)
 
     def inputs_read(self, padded: bool) -> int:
         """Inputs that all spans read together, counting twice what two of them share."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from dwplan.activation import IDENTITY
 from dwplan.layouts import LAYOUTS, Layout, WeightsOrder
-from dwplan.planner.job import Algorithm, Buffers, form
+from dwplan.planner.job import Algorithm, Buffers, Unfolding, form
 from dwplan.planner.offer import Offer, Request, tile_work_limit
 from dwplan.planner.schedule import Layer, Schedule
 from dwplan.planner.target import Target
@@ -17,13 +17,6 @@ from dwplan.problem import Axis, Problem
 
 _BYTES_PER_CYCLE = 24
 _LONGEST_TABLE = 12_000  # columns, such that their offsets and masks stay under 1 MiB
-
-
-class _UnfoldLayer(Layer):
-    def job(self) -> dict[str, Any]:
-        problem = self.problem
-        has_bias_column = problem.out_channels > problem.taps * problem.channels
-        return {**super().job(), "scaled": has_bias_column}
 
 
 class _UnfoldSchedule(Schedule):
@@ -73,7 +66,6 @@ def plan_unfold(
         copies="",
         group=length,
         channel_lanes=1,
-        period=channels_first,
-        always_load=transposes,
+        unfolding=Unfolding(channels_first, transposes, length > problem.taps * channels),
     )
-    return _UnfoldSchedule([_UnfoldLayer(Request(problem, target), "im2col", offer)])
+    return _UnfoldSchedule([Layer(Request(problem, target), "im2col", offer)])

@@ -1,4 +1,4 @@
-"""Winograd's F(2×2, 3×3) within each reduced view: 16 products where the others need 36."""
+"""Winograd's algorithm within each reduced view: for 3×3, 16 products where others need 36."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from dwplan.planner.offer import TILE, Draft, Offer, Request
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Step
 from dwplan.planner.views import ceil_div
 
-TRANSFORM = 28  # cycles per block and vector, either way
-BLOCKS = 32  # in a tile: enough for a pass over the weights
+KERNELS = ((3, 3), (3, 1), (1, 3), (1, 2))  # as in winograd.pxi
+TRANSFORM = 1.75  # cycles per product and vector, either way
+PRODUCTS = 512  # of all the blocks in a tile: enough for a pass over the weights
 _BLOCK_BYTES = 40  # the Block struct of winograd.pxi
 
 
 def winograd(request: Request) -> Offer | str:
     problem = request.problem
-    if any((axis.kernel, axis.stride) != (3, 1) for axis in (problem.rows, problem.columns)):
-        return "it needs a 3×3 kernel with stride 1"
+    rows, columns = problem.rows, problem.columns
+    if (rows.kernel, columns.kernel) not in KERNELS or rows.stride * columns.stride > 1:
+        return "it needs stride 1 and a 3×3, 3×1, 1×3 or 1×2 kernel"
     if problem.groups > 1 or problem.quantization is not None:
         return "it needs floating point and no groups"
     if request.fused:
@@ -25,10 +27,10 @@ def winograd(request: Request) -> Offer | str:
     return _Winograd(request).offer()
 
 
-def _blocks(outputs: int, phases: int) -> int:
-    """The pairs that cover so many adjacent outputs, of which no pair has two phases."""
+def _blocks(outputs: int, phases: int, side: int) -> int:
+    """The blocks that cover so many adjacent outputs, of which no block has two phases."""
     each, longer = divmod(outputs, phases)
-    return longer * ceil_div(each + 1, 2) + (phases - longer) * ceil_div(each, 2)
+    return longer * ceil_div(each + 1, side) + (phases - longer) * ceil_div(each, side)
 
 
 class _Winograd(Draft):
@@ -38,18 +40,23 @@ class _Winograd(Draft):
         self.vectors = arithmetic.vectors(problem.out_channels)
         self.panel = matrix.panel_width(self.vectors, arithmetic)
         self.pitch = arithmetic.whole_vectors(problem.depth)
-        self.weights_bytes = 16 * problem.depth * self.vectors * arithmetic.vector_bytes
-        rows, columns = matrix.pixel_cuts(request, self.pitch, block=2)
-        self.rows = rows._replace(unit=2 * rows.tap)
-        self.columns = columns._replace(unit=2 * columns.tap)
+        down, across = problem.rows, problem.columns
+        self.block = height, width = min(down.kernel, 2), min(across.kernel, 2)
+        self.products = (down.kernel + height - 1) * (across.kernel + width - 1)
+        self.weights_bytes = self.products * problem.depth * self.vectors * arithmetic.vector_bytes
+        rows, columns = matrix.pixel_cuts(request, self.pitch, self.block)
+        self.rows = rows._replace(unit=height * rows.tap)
+        self.columns = columns._replace(unit=width * columns.tap)
 
-        per_block = 16 * self.vectors * (problem.depth * matrix.multiply_add_cost(self.panel) + 2)
-        per_block += TRANSFORM * (arithmetic.vectors(problem.depth) + self.vectors)
-        down, across = (_blocks(a.out_size, a.dilation) for a in (problem.rows, problem.columns))
-        self.cycles = down * across * per_block
+        per_product = self.vectors * (problem.depth * matrix.multiply_add_cost(self.panel) + 2)
+        per_product += TRANSFORM * (arithmetic.vectors(problem.depth) + self.vectors)
+        blocks = _blocks(down.out_size, down.dilation, height)
+        blocks *= _blocks(across.out_size, across.dilation, width)
+        self.cycles = blocks * self.products * per_product
 
     def blocks(self, height: int, width: int, _: int) -> int:
-        return _blocks(height, self.rows.tap) * _blocks(width, self.columns.tap)
+        down = _blocks(height, self.rows.tap, self.block[0])
+        return down * _blocks(width, self.columns.tap, self.block[1])
 
     def buffers(self, height: int, width: int, _: int) -> Buffers:
         count, vector_bytes = self.blocks(height, width, 1), self.arithmetic.vector_bytes
@@ -57,16 +64,17 @@ class _Winograd(Draft):
         result = height * width * (self.panel + 1) * vector_bytes
         return Buffers(
             loaded=pixels * self.pitch,
-            arranged=16 * (count * self.pitch + 64),
-            products=16 * (count * self.panel * vector_bytes + 64),
+            arranged=self.products * (count * self.pitch + 64),
+            products=self.products * (count * self.panel * vector_bytes + 64),
             result=result,
             table=_BLOCK_BYTES * count + 8 * self.problem.depth,
         )
 
     def steps(self) -> list[Step]:
+        blocks = min(PRODUCTS // self.products, matrix.MOST_BLOCKS)
         return [
-            Step(ROWS, self.rows.unit, self.blocks, BLOCKS),
-            Step(COLUMNS, self.columns.unit, self.blocks, BLOCKS),
+            Step(ROWS, self.rows.unit, self.blocks, blocks),
+            Step(COLUMNS, self.columns.unit, self.blocks, blocks),
             Step(COLUMNS, self.columns.unit, self.scratch, MOST_SCRATCH),
             Step(ROWS, 1, self.scratch, MOST_SCRATCH),
             Step(COLUMNS, 1, self.scratch, MOST_SCRATCH),
@@ -76,9 +84,8 @@ class _Winograd(Draft):
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         tiling, buffers = self.cut(self.panel * arithmetic.lanes, (ROWS, COLUMNS, CHANNELS))
         narrow = problem.depth < arithmetic.lanes
-        per_tile = ceil_div(self.vectors, self.panel) * 8 * TILE + matrix.fetch_cost(
-            self.weights_bytes
-        )
+        per_tile = ceil_div(self.vectors, self.panel) * (self.products / 2 + 1) * TILE
+        per_tile += matrix.fetch_cost(self.weights_bytes)
         cycles = self.cycles + tiling.pixel_tiles() * per_tile
         return Offer(
             cycles + matrix.staging_cost(request, arithmetic, tiling, self.padded, narrow),
@@ -87,7 +94,7 @@ class _Winograd(Draft):
             tiling,
             buffers,
             packing.pack_winograd,
-            weights_block=(1 + 16 * problem.depth) * arithmetic.vector_bytes,
+            weights_block=(1 + self.products * problem.depth) * arithmetic.vector_bytes,
             copies=request.copies(True, problem.multiplier < arithmetic.lanes, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,
