@@ -3,7 +3,7 @@
 cdef enum:
     MOST_STAGES = 8
     # Bytes of input and output from which a run outgrows a core's caches, and then all of them.
-    FAR_TRAFFIC = 4 << 20
+    FAR_TRAFFIC = 3 << 20
     LARGE_TRAFFIC = 24 << 20
 
 

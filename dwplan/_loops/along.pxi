@@ -5,6 +5,11 @@ cdef enum:
     ALONG_VECTORS = 8
 
 
+cdef enum Masked:  # the vectors of a group that may reach the padding of a row in place
+    OUTER
+    EVERY
+
+
 cdef struct Row:  # of one plane
     const char* x
     char* y
@@ -14,7 +19,7 @@ cdef struct Row:  # of one plane
 
 
 cdef inline void sum_along(
-    int vectors, bint one_channel, const Stencil* stencil, Row row, Py_ssize_t start
+    int vectors, bint one_channel, Masked masked, const Stencil* stencil, Row row, Py_ssize_t start
 ) noexcept nogil:
     """Every period-th vector of a row from element `start`: those that share their weights."""
     cdef vec sums[ALONG_VECTORS]
@@ -35,7 +40,7 @@ cdef inline void sum_along(
         tap += stencil.weights_line
         p = advance(row.x + start * REAL_BYTES, stencil.lines[line])
         for i in range(vectors):
-            if one_channel and MASKS and i in (0, vectors - 1):
+            if one_channel and MASKS and (masked == EVERY or i in (0, vectors - 1)):
                 mask = lanes_in_row(stencil, places, i * LANES + stencil.shifts[line])
                 value = vload_masked(p, mask, vsplat(0))
             else:
@@ -48,29 +53,30 @@ cdef inline void sum_along(
 
 
 cdef inline Py_ssize_t sum_groups(
-    int vectors, bint one_channel, const Stencil* stencil, Row row, Py_ssize_t start, Py_ssize_t end
+    int vectors, bint one_channel, Masked masked,
+    const Stencil* stencil, Row row, Py_ssize_t start, Py_ssize_t end,
 ) noexcept nogil:
     """As many groups of vectors as fit between two elements. Returns where they end."""
     cdef Py_ssize_t offset, group = LANES if one_channel else stencil.job.period * LANES
     while start + vectors * group <= end:
         for offset from 0 <= offset < group by LANES:
-            sum_along(vectors, one_channel, stencil, row, start + offset)
+            sum_along(vectors, one_channel, masked, stencil, row, start + offset)
         start += vectors * group
     return start
 
 
 cdef inline void sum_row(bint one_channel, const Stencil* stencil, Row row) noexcept nogil:
-    """Vectors go alone where more than the outer two of a group would reach the padding."""
     cdef Py_ssize_t start, width = stencil.width, halo = stencil.shifts[stencil.lines_per_tap - 1]
-    cdef Py_ssize_t first = min(steps_to(stencil.first_lane - LANES, LANES) * LANES, width)
+    # Between these, only the outer vectors of a group can reach the padding.
+    cdef Py_ssize_t first = steps_to(stencil.first_lane - LANES, 4 * LANES) * 4 * LANES
     cdef Py_ssize_t end = min(stencil.first_lane + stencil.row_lanes - halo + LANES, width)
-    for start from 0 <= start < first by LANES:
-        sum_along(1, one_channel, stencil, row, vector_start(start, width))
-    first = sum_groups(ALONG_VECTORS, one_channel, stencil, row, first, end)
-    first = sum_groups(4, one_channel, stencil, row, first, end)
-    first = sum_groups(2, one_channel, stencil, row, first, end)
+    first = sum_groups(4, one_channel, EVERY, stencil, row, 0, min(first, width))
+    if first + LANES >= stencil.first_lane:
+        first = sum_groups(ALONG_VECTORS, one_channel, OUTER, stencil, row, first, end)
+    first = sum_groups(4, one_channel, EVERY, stencil, row, first, width)
+    first = sum_groups(2, one_channel, EVERY, stencil, row, first, width)
     for start from first <= start < width by LANES:
-        sum_along(1, one_channel, stencil, row, vector_start(start, width))
+        sum_along(1, one_channel, EVERY, stencil, row, vector_start(start, width))
 
 
 cdef void sweep_along(const Stencil* stencil) noexcept nogil:

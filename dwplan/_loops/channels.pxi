@@ -102,6 +102,16 @@ cdef inline void run_phases(
             run_strips(stencil, x.kind)
 
 
+cdef inline Py_ssize_t distance_to_next_outputs(
+    const Tile* tile, const Tensor* result, bint in_place
+) noexcept nogil:
+    """Those of the next vector, or of the next tile if this one is small enough to be loaded."""
+    cdef Py_ssize_t pixel = tile.channels.count * result.channel
+    if in_place:
+        return CACHE_LINE if tile.far and LANES * result.channel == CACHE_LINE else 0
+    return pixel if result.column > pixel else 0
+
+
 cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nogil:
     """Returns False, and does nothing, if it would need scratch that it may not use."""
     cdef const Job* job = tile.job
@@ -136,8 +146,8 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
     cdef Lookahead lookahead
     if tile.next != NULL:
         lookahead, stencil.lookahead = lookahead_of(tile, stencil.streaming), &lookahead
-    elif not (in_place or stencil.streaming) and result.column > stencil.width * result.channel:
-        stencil.y_ahead = stencil.width * result.channel
+    elif not stencil.streaming:
+        stencil.y_ahead = distance_to_next_outputs(tile, &result, in_place)
     run_phases(&stencil, &source, &result)
     store(tile, result)
     return True

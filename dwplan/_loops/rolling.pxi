@@ -72,6 +72,7 @@ cdef inline void roll_row(
     roll.row += 1
     if roles & BOTTOM:
         store_strip(shape.outputs, roll.ending, stencil, roll.header, roll.y, along)
+        prefetch_outputs_after(shape.outputs, stencil, roll.y, along)
         roll.y += across.y_step
         look_ahead(stencil.lookahead, along.outputs)
 
@@ -113,7 +114,7 @@ cdef inline void roll_from(Kind kind, bint shared, const Stencil* stencil) noexc
     cdef Phase strip
     cdef int longest = ROLLING_STRIP if REGISTERS == 32 else 3
     cdef int shorter = 4 if REGISTERS == 32 else 2
-    while next_strip(&strips, longest):
+    while next_strip(&strips, min(longest, stencil.job.strip)):
         strip = strips.strip
         if strip.stride == 2 and strip.outputs > shorter:
             roll_strips(Shape(longest, 2, kind, shared), stencil, strip)
@@ -121,6 +122,8 @@ cdef inline void roll_from(Kind kind, bint shared, const Stencil* stencil) noexc
             roll_strips(Shape(shorter, 2, kind, shared), stencil, strip)
         elif strip.outputs > shorter:
             roll_strips(Shape(longest, 1, kind, shared), stencil, strip)
+        elif REGISTERS == 32 and strip.outputs <= 2:
+            roll_strips(Shape(2, 1, kind, shared), stencil, strip)
         else:
             roll_strips(Shape(shorter, 1, kind, shared), stencil, strip)
 

@@ -96,6 +96,7 @@ cdef inline bint reads_rows_in_place(const Tile* tile, const Source* source) noe
     cdef Py_ssize_t pixel = inputs_per_pixel(job)
     return (
         MASKS
+        and not job.always_load
         and (job.period == 1 or job.algorithm == ROWS_ROLLING)
         and not spreads_rows(job, &source.columns)
         and job.padding_mode == ZEROS
@@ -164,17 +165,14 @@ cdef inline void aim_prefetches(
         stencil.y_ahead = 0
 
 
-cdef void rows_tile(const Tile* tile) noexcept nogil:
+cdef inline Stencil stencil_for_rows(
+    const Tile* tile, const Source* source, Taps taps, const Tensor* result
+) noexcept nogil:
     cdef const Job* job = tile.job
-    cdef Source source = source_of(tile)
-    cdef Taps taps = Taps(source.reals.channel, 1, 0, source.columns.tap * source.reals.column)
-    if not reads_rows_in_place(tile, &source):
-        taps = load_rows(tile, &source)
-    cdef Tensor result = rows_result(tile)
     cdef Py_ssize_t lines = job.depth * job.columns.kernel
-    cdef Stencil stencil = stencil_of(tile, &source, &result, job.rows.kernel * lines)
+    cdef Stencil stencil = stencil_of(tile, source, result, job.rows.kernel * lines)
     stencil.shifts = <lane_int*>(stencil.lines + job.rows.kernel * lines)
-    list_lines(&stencil, &source, taps, job.rows.kernel if job.algorithm == ROWS_ALONG else 1)
+    list_lines(&stencil, source, taps, job.rows.kernel if job.algorithm == ROWS_ALONG else 1)
     stencil.first_lane, stencil.row_lanes = 0, INT32_MAX
     if not source.loaded:
         stencil.first_lane = source.columns.first * inputs_per_pixel(job)
@@ -183,6 +181,33 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
     stencil.weights_entry = (job.period + LANES - 1) * REAL_BYTES
     stencil.weights_line = job.weights_line
     stencil.weights_tap, stencil.weights_across = lines * job.weights_line, job.weights_block
+    return stencil
+
+
+cdef inline void run_rows(Stencil* stencil) noexcept nogil:
+    cdef const Job* job = stencil.job
+    if job.algorithm == ROWS_ALONG:
+        sweep_along(stencil)
+    elif job.algorithm == ROWS_DOWN and job.period > 1:
+        sweep(stencil)
+    elif job.algorithm == ROWS_DOWN:
+        sweep_planes(stencil)
+    elif job.period > 1:
+        roll_interleaved(stencil)
+    elif stencil.along.stride == 1:
+        roll_planes(stencil)
+    else:
+        roll_strided_planes(stencil)
+
+
+cdef void rows_tile(const Tile* tile) noexcept nogil:
+    cdef const Job* job = tile.job
+    cdef Source source = source_of(tile)
+    cdef Taps taps = Taps(source.reals.channel, 1, 0, source.columns.tap * source.reals.column)
+    if not reads_rows_in_place(tile, &source):
+        taps = load_rows(tile, &source)
+    cdef Tensor result = rows_result(tile)
+    cdef Stencil stencil = stencil_for_rows(tile, &source, taps, &result)
     # A plane is best finished while its cache lines are near, unless each part of it is so short
     # that setting the part up costs more.
     cdef bint one_by_one = tile.columns.count > 2 * LANES and job.algorithm != ROWS_ALONG
@@ -215,17 +240,6 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
         phase = 0
         while phase < phases_in(&source.rows):
             phase += join_phases(&stencil, &source, phase, result.row)
-            if job.algorithm == ROWS_ALONG:
-                sweep_along(&stencil)
-            elif job.algorithm == ROWS_ROLLING and job.period > 1:
-                roll_interleaved(&stencil)
-            elif job.algorithm == ROWS_ROLLING and stencil.along.stride == 1:
-                roll_planes(&stencil)
-            elif job.algorithm == ROWS_ROLLING:
-                roll_strided_planes(&stencil)
-            elif job.period == 1:
-                sweep_planes(&stencil)
-            else:
-                sweep(&stencil)
+            run_rows(&stencil)
         plane += count
     store(tile, result)

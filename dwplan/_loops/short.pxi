@@ -7,12 +7,12 @@ cdef enum:
     SHORT_STRIP = 6
 
 
-cdef inline void sweep_line(int outputs, int taps, const Stencil* stencil) noexcept nogil:
+cdef inline void sweep_line(int taps, const Stencil* stencil) noexcept nogil:
     cdef vec sums[SHORT_STRIP]
     cdef Strips strips
     cdef Phase along
     cdef Lines lines = lines_of(stencil, &stencil.along)
-    cdef Py_ssize_t row, vector, start, offset = 0, width = stencil.width, first = -stencil.lag
+    cdef Py_ssize_t row, vector, start, offset = 0, width = stencil.width
     cdef Py_ssize_t y_size = item_size(stencil.y_kind)
     cdef const char* header
     cdef const char* x
@@ -21,7 +21,7 @@ cdef inline void sweep_line(int outputs, int taps, const Stencil* stencil) noexc
     lines.offset, lines.end, lines.count = &offset, 1, 1
     for row in range(stencil.across.outputs):
         strips = strips_of(&stencil.along)
-        while next_strip(&strips, outputs):
+        while next_strip(&strips, SHORT_STRIP):
             along = strips.strip
             lines.present = columns_present(&along, taps)
             if not stencil.across.first <= row < stencil.across.end:
@@ -29,32 +29,25 @@ cdef inline void sweep_line(int outputs, int taps, const Stencil* stencil) noexc
             x = stencil.x + along.x_offset + row * stencil.across.x_step
             y = stencil.y + along.y_offset + row * stencil.across.y_step
             header = stencil.weights
-            for vector from first <= vector < width by LANES:
+            for vector from 0 <= vector < width by LANES:
                 start = vector_start(vector, width)
                 lines.x = x + start * (1 if DOT else REAL_BYTES)
                 lines.weights = header + (1 + stencil.job.scaled) * VECTOR_BYTES
-                for i in range(outputs):
+                for i in range(SHORT_STRIP):
                     sums[i] = vload(header)
-                add_chunk(outputs, taps, OWN_CHANNELS, sums, &lines)
-                store_strip(outputs, sums, stencil, header, y + start * y_size, &along)
+                add_chunk(SHORT_STRIP, taps, OWN_CHANNELS, sums, &lines)
+                store_strip(SHORT_STRIP, sums, stencil, header, y + start * y_size, &along)
                 header += stencil.job.weights_block
 
 
-cdef inline void sweep_any_line(int outputs, const Stencil* stencil) noexcept nogil:
-    if stencil.along.kernel == 5:
-        sweep_line(outputs, 5, stencil)
-    elif stencil.along.kernel == 4:
-        sweep_line(outputs, 4, stencil)
-    elif stencil.along.kernel == 3:
-        sweep_line(outputs, 3, stencil)
-    elif stencil.along.kernel == 2:
-        sweep_line(outputs, 2, stencil)
-    else:
-        sweep_line(outputs, 1, stencil)
-
-
 cdef void sweep_short(const Stencil* stencil) noexcept nogil:
-    if stencil.job.strip >= SHORT_STRIP:
-        sweep_any_line(SHORT_STRIP, stencil)
+    if stencil.along.kernel == 5:
+        sweep_line(5, stencil)
+    elif stencil.along.kernel == 4:
+        sweep_line(4, stencil)
+    elif stencil.along.kernel == 3:
+        sweep_line(3, stencil)
+    elif stencil.along.kernel == 2:
+        sweep_line(2, stencil)
     else:
-        sweep_any_line(4, stencil)
+        sweep_line(1, stencil)

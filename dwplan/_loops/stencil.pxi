@@ -230,9 +230,7 @@ cdef inline void sweep_strips(
         for output in range(across.outputs):
             if prefetching:
                 prefetch_strip(outputs, x + ahead, along, &across)
-            if stencil.y_ahead:
-                for i in range(outputs):
-                    prefetch_far(y + stencil.y_ahead + i * along.y_step)
+            prefetch_outputs_after(outputs, stencil, y, along)
             lines.first = max(across.first - output * across.stride, 0) * per_tap
             lines.end = min(across.end - output * across.stride, across.kernel) * per_tap
             for i in range(outputs):

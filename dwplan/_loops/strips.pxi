@@ -98,6 +98,17 @@ cdef inline Py_ssize_t distance_ahead(
     return ahead
 
 
+cdef inline void prefetch_outputs_after(
+    int outputs, const Stencil* stencil, const char* y, const Phase* strip
+) noexcept nogil:
+    cdef int _
+    if stencil.y_ahead:
+        y += stencil.y_ahead
+        for _ in range(outputs):
+            prefetch_far(y)
+            y = advance(y, strip.y_step)
+
+
 cdef struct Strips:  # cuts an axis into strips of about one length
     Phase strip
     Py_ssize_t rest  # outputs after it

@@ -9,6 +9,7 @@ from __future__ import annotations
 from math import gcd
 from typing import NamedTuple
 
+from dwplan.planner.target import LEVEL_2_CACHE
 from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
 from dwplan.problem import Problem
@@ -16,11 +17,24 @@ from dwplan.problem import Problem
 LINE = 64
 WAY = 4096  # bytes between addresses that fall into the same set
 WAYS = 12  # lines in one set
-ROLLING_ROWS = 8  # of input per vector: the next vector must still find its lines in the cache
+BAND = 8  # rows of input per vector: the next vector must still find their lines in the cache
 
 
 def pixel_bytes(problem: Problem) -> int:
     return problem.channels * problem.dtype.itemsize
+
+
+def rolling_strip(problem: Problem) -> int:
+    """Outputs of a 3×3 strip. Each of its pixels is a stream of its own, and beyond the core's
+    caches the prefetchers follow only a few dozen."""
+    image = problem.rows.size * problem.columns.size * pixel_bytes(problem)
+    return 7 if image <= LEVEL_2_CACHE else 4
+
+
+def rolling_band(problem: Problem) -> int:
+    """Rows that share their sets must fit, with their halo, into a cache of eight ways."""
+    row = problem.columns.size * problem.rows.dilation * pixel_bytes(problem)
+    return BAND - 2 if row % WAY == 0 else BAND
 
 
 class Strips(NamedTuple):
@@ -41,7 +55,7 @@ class Strips(NamedTuple):
 
     def lose_shared_lines(self) -> bool:
         """Narrow types come several vectors to a line, and a strip's lines must stay for all."""
-        rows, columns = min(self.rows.length, ROLLING_ROWS), min(self.columns.length, self.length)
+        rows, columns = min(self.rows.length, BAND), min(self.columns.length, self.length)
         return self._lines_per_set(rows, columns) > 2 * WAYS  # a few misses cost less than a copy
 
     def lose_reread_lines(self, turns: int) -> bool:

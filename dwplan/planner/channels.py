@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dwplan.planner import cache_lines, packing, stencil, walks
-from dwplan.planner.cache_lines import ROLLING_ROWS, pixel_bytes
+from dwplan.planner.cache_lines import BAND, pixel_bytes
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.stencil import MOST_SCRATCH, SPREAD
@@ -13,6 +13,8 @@ from dwplan.planner.views import ceil_div
 from dwplan.planner.walks import Walk, walks_of
 
 MANY_TAPS = 80  # from here on, an input is read often enough to be worth an aligned copy
+SHORT_STRIP = 6  # as in short.pxi
+MOST_PHASES = 512  # in one tile, beyond which a load of it would not fit in scratch
 SPREAD_PIXELS = 32  # whose spreading costs as much as setting it up
 
 
@@ -67,12 +69,15 @@ class _Channels(Draft):
         self.algorithm = self._register_tile()
         self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
         self.strip = stencil.longest_strip(arithmetic)
-        if self.columns.length > 2 * self.strip * self.columns.tap and not self.walk.dilated:
-            self.columns = self.columns._replace(unit=self.strip * self.columns.tap)
-        step = pixel_bytes(problem) * self.columns.axis.dilation
-        if self.algorithm == Algorithm.CHANNELS_SHORT and step % cache_lines.WAY == 0:
-            self.strip = 4  # all of a strip's inputs and outputs share one cache set
         self._choose_copies()
+        # Where phases take turns at one short strip each, every stream of it reads on in order.
+        short = self.algorithm == Algorithm.CHANNELS_SHORT and not (self.loads or self.dots)
+        self.alternates = short and 1 < self.columns.period <= MOST_PHASES
+        if self.alternates:
+            unit = SHORT_STRIP * self.columns.period
+            self.columns = self.columns._replace(views=False, unit=unit)
+        elif self.columns.length > 2 * self.strip * self.columns.tap and not self.walk.dilated:
+            self.columns = self.columns._replace(unit=self.strip * self.columns.tap)
 
     def _suits(self, walk: Walk) -> bool:
         if (walk.sideways and self.request.fused) or (walk.skips and self.transposed):
@@ -170,14 +175,19 @@ class _Channels(Draft):
     def _steps_in_place(self) -> list[Step]:
         """The executor joins tiles along their channels, so those are the cheapest to cut."""
         rows = self.rows
-        band = ROLLING_ROWS // min(rows.stride, 2)
+        band = cache_lines.rolling_band(self.problem) if self.rolls else BAND
+        band //= min(rows.stride, 2)
         # Short views stay whole. But threads that share the rows of an image get memory of their
         # own, and the same as in the layers around it, which a quick 3×3 kernel notices.
-        if rows.length <= 2 * ROLLING_ROWS and not (self.rolls and rows.period == 1):
+        if rows.length <= 2 * BAND and not (self.rolls and rows.period == 1):
             band *= 2
+        columns = Step(COLUMNS, 8 * self.strip, self.work, 1)
+        if self.alternates:  # as few strips of each phase as are worth a tile
+            strips = ceil_div(LEVEL_1_CACHE, self.columns.unit * pixel_bytes(self.problem))
+            columns = Step(COLUMNS, strips * self.columns.unit, self.work, 0)
         return [
             Step(ROWS, (band if rows.axis.kernel > 1 else 2) * rows.tap, self.work, 0),
-            Step(COLUMNS, 8 * self.strip, self.work, 1),
+            columns,
             Step(CHANNELS, 1, self.scratch, LEVEL_2_CACHE // 2),
             Step(CHANNELS, 1, self.work, 1),
         ]
@@ -220,6 +230,7 @@ class _Channels(Draft):
         narrow = problem.out_channels < arithmetic.lanes
         stores = problem.pixels * self.units * request.store_cost(self.transposed, narrow)
 
+        rolls_in_place = self.rolls and not (self.loads or self.dots or request.fused)
         pack, line = packing.pack_channels, self.columns.axis.kernel
         if self.dots:
             pack = packing.pack_rolling_quads if self.rolls else packing.pack_tap_quads
@@ -237,7 +248,7 @@ class _Channels(Draft):
             group=problem.out_channels,
             channel_lanes=arithmetic.lanes,
             weights_line=line * arithmetic.vector_bytes,
-            strip=self.strip,
+            strip=cache_lines.rolling_strip(problem) if rolls_in_place else self.strip,
             turns=self.turns,
             always_store=self.crowded,
             always_load=self.always_load,

@@ -15,6 +15,7 @@ from dwplan.planner.views import ceil_div
 ROW = 10  # cycles to load one, beyond its vectors
 VIEW = 40  # and to start on one view of a plane
 DESCENT = 25  # and to start rolling down it
+MANY_MASKS = 48  # taps along a row, from which their masks cost more than a padded copy
 
 
 def rows(request: Request) -> Offer | str:
@@ -62,7 +63,8 @@ class _Rows(Draft):
         unmatched = stride > 1 or (period > 1 and problem.depth * problem.multiplier > 1)
         self.spreads = unmatched and not rolls
         self.runs = min(stride // gcd(stride, self.columns.tap), across.kernel)
-        masked = arithmetic.masks and (period == 1 or rolls)
+        self.always_load = self.algorithm == Algorithm.ROWS_ALONG and across.kernel >= MANY_MASKS
+        masked = arithmetic.masks and (period == 1 or rolls) and not self.always_load
         self.loads = not masked or self.spreads or self.padded or self.transposed
         self.loads |= request.converts_input or self.columns.in_step > 1
 
@@ -70,9 +72,8 @@ class _Rows(Draft):
         """The register tile, and its cycles per plane."""
         problem, down, vectors = self.problem, self.rows.axis, self.row_vectors
         views = self.rows.phases * VIEW
-        if stencil.can_roll(problem, self.rows, self.columns) and (
-            down.stride == 1 or self.period == 1
-        ):
+        takes_stride = down.stride == 1 or self.period == 1
+        if takes_stride and stencil.can_roll(problem, self.rows, self.columns):
             return Algorithm.ROWS_ROLLING, self._rolling_cost()
         real_taps = self.request.real_taps[self.sideways]
         lines = problem.depth * self.columns.axis.kernel
@@ -98,16 +99,17 @@ class _Rows(Draft):
         return clean and gapless and self.arithmetic.masks and self.rows.tap > 1
 
     def _rolling_cost(self) -> float:
-        """Cycles per plane. Two vectors roll at once, and a lone one is slower."""
+        """Cycles per plane. Two vectors roll at once: of one row, or else of two planes."""
         down, across = self.rows.axis, self.columns.axis
         per_vector = 6.5 if down.stride == 1 else 14 if across.dilation == 1 else 20
+        lone = 0.15 if down.stride == self.period == 1 else 0.5
         height, taller = divmod(down.out_size, down.dilation)
         cycles = 0.0
         for rows, phases in ((height + 1, taller), (height, down.dilation - taller)):
             vectors, lines = self.row_vectors, phases * (rows > 0)
             if self.joins_phases:
                 vectors, lines = self.arithmetic.vectors(lines * across.out_size), 1
-            descent = per_vector * (vectors + vectors % 2 / 2) * rows
+            descent = per_vector * (vectors + vectors % 2 * lone) * rows
             cycles += lines * (descent + DESCENT * ceil_div(vectors, 2))
         return cycles
 
@@ -212,5 +214,6 @@ class _Rows(Draft):
             weights_line=line,
             strip=stencil.longest_strip(arithmetic),
             period=self.period,
+            always_load=self.always_load,
             sideways=self.sideways,
         )
