@@ -121,6 +121,42 @@ def test_multipliers_with_few_and_many_channels(multiplier, kernel):
             case.check(run_poisoned(plan, x), channels)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+@pytest.mark.parametrize(("depth", "kernel", "groups"), [(64, 1, 1), (22, 3, 1), (20, 2, 3)])
+def test_outputs_too_few_to_fill_their_vectors(depth, kernel, groups, dtype):
+    for outputs in (*range(1, 10), 15, 17, 21, 24):
+        shape, fields = (1, 5, 7, depth * groups), {"padding": SAME_3X3, "dtype": dtype}
+        case = Case(shape, outputs * groups, groups, (kernel, kernel), activation="relu", **fields)
+        plan = case.plan(strategy="indirect" if kernel > 1 else "pointwise")
+        out = guarded(poisoned(plan.output_shape, plan.output_dtype), "end")
+        case.check(plan.run(guarded(case.x, "end"), out), outputs)
+
+
+@pytest.mark.parametrize("kernel", [(3, 1), (1, 3), (1, 2)])
+def test_winograd_along_one_axis(kernel):
+    for seed in range(12):
+        size, dilation = 5 + 3 * seed, (1 + seed % 3, 1 + seed % 5)
+        padding = ((seed % 2, seed % 4), (seed % 5, seed % 3))
+        layout = ("NHWC", "NCHW")[seed % 2]
+        fields = {"dilation": dilation, "padding": padding, "layout": layout, "seed": seed}
+        case = Case((1, 9, size, 19), 69, 1, kernel, **fields)
+        case.check(run_poisoned(case.plan(strategy="winograd", n_threads=2), case.x), "winograd")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(("stride", "dilation"), [(2, 2), (2, 4), (4, 2), (4, 6), (3, 3)])
+def test_strides_and_dilations_with_a_common_factor(stride, dilation, dtype):
+    for kernel in ((3, 3), (5, 2), (1, 4)):
+        fields = {"stride": (stride, stride), "dtype": dtype}
+        check_every_strategy(same((1, 23, 50, 70), kernel, (dilation, dilation), **fields))
+
+
+@pytest.mark.parametrize("dilation", [2, 16, 200, 600])
+def test_dilated_sequences_with_short_kernels(dilation):
+    check_every_strategy(same((2, 1, 1500, 72), (1, 3), (1, dilation)))
+    check_every_strategy(same((1, 1, 1500, 3), (1, 3), (1, dilation), layout="NCHW"))
+
+
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_with_every_padding_mode(layout, padding_mode):

@@ -250,6 +250,12 @@ def test_out_may_overlap_x(queue):
     assert_same_bits(plan.run(whole[:3], out).get(), expected)
 
 
+def test_a_device_array_on_the_cpu_path_names_the_option(queue):
+    x = cl_array.to_device(queue, np.ones((1, 4, 4, 2), np.float32))
+    with pytest.raises(TypeError, match="device='opencl'"):
+        dwplan.depthwise_conv(x, np.ones((3, 3, 2), np.float32))
+
+
 def test_a_buffer_around_host_memory_need_not_be_aligned(queue):
     case = SQUARE.but(dtype="float16")
     host = ARRANGEMENTS["one element off"](case.x)

@@ -116,7 +116,7 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
     """Returns False, and does nothing, if it would need scratch that it may not use."""
     cdef const Job* job = tile.job
     cdef Source source = source_of(tile)
-    cdef Tensor result = result_of(tile, tile.channels.count)
+    cdef Tensor result = result_of(tile, False)
     cdef bint in_place = reads_channels_in_place(tile, &source)
     if not may_use_scratch and not (
         in_place and result.data == outputs_in(tile, tile.y).data and tile.residual.data == NULL

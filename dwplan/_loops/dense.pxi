@@ -117,15 +117,17 @@ cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_by
     """A tile holds whole groups, or whole panels of one."""
     cdef const Job* job = tile.job
     cdef Py_ssize_t width = min(tile.channels.count, job.multiplier)
+    cdef Py_ssize_t lanes = width * job.fold  # one panel holds a folded group
     cdef Py_ssize_t group = tile.channels.start // job.multiplier
     cdef Py_ssize_t vector = (tile.channels.start - group * job.multiplier) // LANES
     cdef Py_ssize_t channel, y = product.y.base, size = item_size(product.y_kind)
-    vector += group * steps_to(job.multiplier, LANES)
+    vector += group * steps_to(job.multiplier * job.fold, LANES)
     product.weights = tile.weights + vector * job.weights_block
+    product.lanes = min(width, LANES)
     for group in range(tile.channels.count // width):
         channel = 0
-        while channel < width:
-            product.y.base = y + (group * width + take_panel(&product, channel, width)) * size
+        while channel < lanes:
+            product.y.base = y + (group * width + take_panel(&product, channel, lanes)) * size
             multiply(&product)
             product.weights += product.vectors * job.weights_block
             channel += product.vectors * LANES
@@ -147,7 +149,7 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         if (DOT and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
             load_operands(tile, &source, source.channels.count)
         product.taps = job.rows.kernel * job.columns.kernel
-        product.depth = list_run(offsets, 0, job.depth, REAL_BYTES)
+        product.depth = list_run(offsets, 0, job.depth // job.fold, job.fold * REAL_BYTES)
     for term in range(1, job.terms):
         memcpy(offsets + term * product.depth, offsets, product.depth * sizeof(Py_ssize_t))
     product.depth *= job.terms
@@ -171,7 +173,7 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
 
 cdef void dense_tile(const Tile* tile) noexcept nogil:
     cdef const Job* job = tile.job
-    cdef Tensor result = result_of(tile, min(tile.channels.count, job.multiplier))
+    cdef Tensor result = result_of(tile, True)
     # The product stays in scratch, for the next tile to use if it has the same input.
     cdef Product* product = <Product*>(tile.scratch + job.buffers.table)
     cdef char** table = <char**>(product + 1)

@@ -49,6 +49,7 @@ cdef struct Job:
     Py_ssize_t multiplier  # output channels per group
     Py_ssize_t period  # along rows: the output channels interleaved in one row
     Py_ssize_t panel  # in matrix products: the vectors of output channels computed at once
+    Py_ssize_t fold  # in matrix products: the lanes that share the sum of one output
     Py_ssize_t weights_block  # bytes of packed weights per vector, or plane, of output channels
     Py_ssize_t weights_line  # in stencils: bytes of weights per line of taps
     Py_ssize_t tile_channels  # the output channels that its buffers hold

@@ -1,10 +1,18 @@
 # The register tile of matrix products: a few pixels by a panel of output channel vectors.
 # Pixels are evenly spaced, or come as a table of addresses that gathers and skips padding.
+#
+# Outputs that would leave lanes idle are folded: each takes two or four lanes, which sum that many
+# neighbouring inputs at once and are added up at the end.
 
 cdef enum:
     MOST_PIXELS = 10
     WIDEST_PANEL = 4
     SHALLOW = 32  # steps in a sum
+
+
+cdef struct Panel:  # constants, for which the compiler makes a copy of the loop
+    int vectors
+    int fold
 
 
 cdef struct Pixels:
@@ -30,6 +38,7 @@ cdef struct Product:
     bint far  # inputs and outputs are worth prefetching
     Py_ssize_t vectors
     Py_ssize_t last_vector  # where it starts, since it may overlap the one before
+    Py_ssize_t lanes  # the outputs in a vector
 
 
 cdef inline Pixels evenly_spaced(const char* first, Py_ssize_t step) noexcept nogil:
@@ -38,16 +47,17 @@ cdef inline Pixels evenly_spaced(const char* first, Py_ssize_t step) noexcept no
 
 cdef inline void store_block(
     Kind kind,
+    Py_ssize_t lanes,
+    Panel panel,
     int pixels,
-    int vectors,
-    vec sums[WIDEST_PANEL][MOST_PIXELS],
+    vec sums[][MOST_PIXELS],
     const Product* product,
     Py_ssize_t first,
     Py_ssize_t count,
 ) noexcept nogil:
     cdef Pixels pixel = product.y
     cdef Py_ssize_t start, last = product.last_vector
-    cdef int i, v, zero = product.job.output_zero
+    cdef int i, v, vectors = panel.vectors, zero = product.job.output_zero
     cdef char* y = <char*>pixel.base + first * pixel.step
     for i in range(pixels):
         if likely(i < count):
@@ -55,8 +65,26 @@ cdef inline void store_block(
                 y = pixel.table[first + i] + pixel.base
             for v in range(vectors):
                 start = last if v == vectors - 1 and vectors > 1 else v * LANES
-                store_lanes(kind, y + start * item_size(kind), sums[v][i], LANES, zero)
+                start = start // panel.fold * item_size(kind)
+                store_lanes(kind, y + start, sums[v][i], lanes, zero)
             y = advance(y, pixel.step)
+
+
+cdef inline void store_any_block(
+    Py_ssize_t lanes,
+    Panel panel,
+    int pixels,
+    vec sums[][MOST_PIXELS],
+    const Product* product,
+    Py_ssize_t first,
+    Py_ssize_t count,
+) noexcept nogil:
+    if DOT and likely(product.y_kind != INT32):
+        store_block(UINT8, lanes, panel, pixels, sums, product, first, count)
+    elif stores_half() and unlikely(product.y_kind == FLOAT16):
+        store_block(FLOAT16, lanes, panel, pixels, sums, product, first, count)
+    else:
+        store_block(real_kind(), lanes, panel, pixels, sums, product, first, count)
 
 
 cdef inline void prefetch_block(
@@ -95,10 +123,10 @@ cdef inline bint find_rows(
 
 
 cdef inline const char* add_products(
+    Panel panel,
     int pixels,
-    int vectors,
     bint prefetching,
-    vec sums[WIDEST_PANEL][MOST_PIXELS],
+    vec sums[][MOST_PIXELS],
     const char** rows,
     const char* w,
     const Product* product,
@@ -108,32 +136,45 @@ cdef inline const char* add_products(
     cdef vec value
     cdef const Py_ssize_t* offset = product.offsets
     cdef const Py_ssize_t* end = offset + product.depth
-    cdef const char* next_block = rows[pixels - 1] + product.depth * REAL_BYTES  # most likely
-    cdef int i, v
+    cdef Py_ssize_t step = panel.fold * REAL_BYTES
+    cdef const char* next_block = rows[pixels - 1] + product.depth * step  # most likely
+    cdef int i, v, vectors = panel.vectors
     while offset < end:
         for v in range(vectors):
             weights[v] = vkeep(vload(w + v * VECTOR_BYTES))
         w += vectors * VECTOR_BYTES
         if prefetching:
             prefetch_far(next_block)
-            next_block += pixels * REAL_BYTES
+            next_block += pixels * step
         for i in range(pixels):
-            value = vbroadcast(rows[i] + offset[0])
+            if panel.fold == 1:
+                value = vbroadcast(rows[i] + offset[0])
+            else:
+                value = vbroadcast_run(rows[i] + offset[0], panel.fold)
             for v in range(vectors):
                 sums[v][i] = multiply_add(value, weights[v], sums[v][i])
         offset += 1
     return w
 
 
+cdef inline vec unfolded(int fold, vec sums) noexcept nogil:
+    """The total of each output's lanes, in the first lanes."""
+    sums = vadd(sums, vpermute(sums, ixor(lane_numbers(), isplat(1))))
+    if fold == 4:
+        sums = vadd(sums, vpermute(sums, ixor(lane_numbers(), isplat(2))))
+    return vpermute(sums, imul(lane_numbers(), isplat(fold)))
+
+
 cdef inline void multiply_block(
-    int pixels, int vectors, const Product* product, Py_ssize_t first, Py_ssize_t count
+    Panel panel, int pixels, const Product* product, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     cdef vec sums[WIDEST_PANEL][MOST_PIXELS]
+    cdef vec parts[1][MOST_PIXELS]
     cdef const char* rows[MOST_PIXELS]
     cdef vec value
     cdef const char* w = product.weights
     cdef Py_ssize_t tap
-    cdef int i, v
+    cdef int i, v, vectors = panel.vectors
     for v in range(vectors):
         value = vsplat(0) if product.raw else vload(w + v * VECTOR_BYTES)
         for i in range(pixels):
@@ -148,63 +189,77 @@ cdef inline void multiply_block(
             w += product.depth * vectors * VECTOR_BYTES
             continue
         if vectors > 1 and unlikely(product.far):  # a lone vector has no time for another load
-            w = add_products(pixels, vectors, True, sums, rows, w, product)
+            w = add_products(panel, pixels, True, sums, rows, w, product)
         else:
-            w = add_products(pixels, vectors, False, sums, rows, w, product)
+            w = add_products(panel, pixels, False, sums, rows, w, product)
 
     if not product.raw:
         for v in range(vectors):
+            for i in range(pixels if panel.fold > 1 else 0):
+                sums[v][i] = unfolded(panel.fold, sums[v][i])
             scale_and_clamp(
                 product.job, sums[v], pixels, product.weights + (vectors + v) * VECTOR_BYTES
             )
-    if DOT and likely(product.y_kind != INT32):
-        store_block(UINT8, pixels, vectors, sums, product, first, count)
-    elif stores_half() and unlikely(product.y_kind == FLOAT16):
-        store_block(FLOAT16, pixels, vectors, sums, product, first, count)
+    if vectors > 1 or (panel.fold == 1 and likely(product.lanes == LANES)):
+        store_any_block(LANES // panel.fold, panel, pixels, sums, product, first, count)
     else:
-        store_block(real_kind(), pixels, vectors, sums, product, first, count)
+        # GCC fears that a partial store could touch the sums, and would keep them on the stack.
+        for i in range(pixels):
+            parts[0][i] = vkeep(sums[0][i])
+        store_any_block(min(product.lanes, LANES - 1), panel, pixels, parts, product, first, count)
 
 
-cdef inline void multiply_blocks(int pixels, int vectors, const Product* product) noexcept nogil:
+cdef inline void multiply_blocks(Panel panel, int pixels, const Product* product) noexcept nogil:
     """Whole blocks, and then the smaller ones that cover the rest with the least waste."""
     cdef const Py_ssize_t* end = product.zones if product.zones != NULL else &product.pixels
     cdef Py_ssize_t count, first = 0
     cdef int medium = (2 * pixels + 2) // 3, small = (pixels + 2) // 3
     # After short sums, fewer stores at a time can hide behind the next block's multiply-adds.
-    cdef bint shallow = pixels * vectors >= 20 and product.taps * product.depth <= SHALLOW
+    cdef bint shallow = pixels * panel.vectors >= 20 and product.taps * product.depth <= SHALLOW
     while first < product.pixels:
         if first == end[0]:
             end += 1
         count = end[0] - first
         if count >= pixels and not (shallow or pixels + small < count <= 2 * medium):
             count = pixels
-            multiply_block(pixels, vectors, product, first, pixels)
+            multiply_block(panel, pixels, product, first, pixels)
         elif count > small:
             count = min(count, medium)
-            multiply_block(medium, vectors, product, first, count)
+            multiply_block(panel, medium, product, first, count)
         else:
-            multiply_block(small, vectors, product, first, count)
+            multiply_block(panel, small, product, first, count)
         first += count
 
 
 cdef void multiply_4(const Product* product) noexcept nogil:
-    multiply_blocks(6, 4, product)
+    multiply_blocks(Panel(4, 1), 6, product)
 
 
 cdef void multiply_3(const Product* product) noexcept nogil:
-    multiply_blocks(8, 3, product)
+    multiply_blocks(Panel(3, 1), 8, product)
 
 
 cdef void multiply_2(const Product* product) noexcept nogil:
-    multiply_blocks(10 if REGISTERS == 32 else 4 if DOT else 6, 2, product)
+    multiply_blocks(Panel(2, 1), 10 if REGISTERS == 32 else 4 if DOT else 6, product)
 
 
 cdef void multiply_1(const Product* product) noexcept nogil:
-    multiply_blocks(10, 1, product)
+    multiply_blocks(Panel(1, 1), 10, product)
+
+
+cdef void multiply_folded(const Product* product) noexcept nogil:
+    if REGISTERS == 32 and product.vectors == 3:
+        multiply_blocks(Panel(3, 2), 8, product)
+    elif product.job.fold == 2:
+        multiply_blocks(Panel(1, 2), 10, product)
+    else:
+        multiply_blocks(Panel(1, 4), 10, product)
 
 
 cdef inline void multiply(const Product* product) noexcept nogil:
-    if REGISTERS == 32 and product.vectors == 4:
+    if BROADCASTS_RUNS and not DOT and product.job.fold > 1:
+        multiply_folded(product)
+    elif REGISTERS == 32 and product.vectors == 4:
         multiply_4(product)
     elif REGISTERS == 32 and product.vectors == 3:
         multiply_3(product)
@@ -217,7 +272,7 @@ cdef inline void multiply(const Product* product) noexcept nogil:
 cdef inline Py_ssize_t take_panel(
     Product* product, Py_ssize_t channel, Py_ssize_t channels
 ) noexcept nogil:
-    """Aim at the panel for `channel`, of a line of `channels`, and return where it starts."""
+    """Aim at the panel for lane `channel`, of a line of so many, and return where it starts."""
     cdef Py_ssize_t start = vector_start(channel, channels)
     product.vectors = min(product.job.panel, steps_to(channels - channel, LANES))
     product.last_vector = vector_start(channel + (product.vectors - 1) * LANES, channels) - start

@@ -27,6 +27,7 @@ cdef extern from "simd/portable.h" nogil:
         HAS_DOT_INSTRUCTION
         STREAMS
         MASKS
+        BROADCASTS_RUNS
     const real ROUNDER
 
     vec vload(const void* p)
@@ -36,6 +37,7 @@ cdef extern from "simd/portable.h" nogil:
     vec vload_masked(const char* p, lane_mask mask, vec rest)
     void vstream(void* p, vec v)
     vec vbroadcast(const void* p)
+    vec vbroadcast_run(const void* p, int count)
     vec vload_bytes(const void* p, size_t n)
     void vstore_bytes(void* p, vec v, size_t n)
     void vcopy_out(void* p, vec v, size_t n)
@@ -63,6 +65,7 @@ cdef extern from "simd/portable.h" nogil:
     ivec iadd(ivec a, ivec b)
     ivec iwrap(ivec i, lane_int length)
     ivec icount_from(ivec count, Py_ssize_t first)
+    ivec imul(ivec a, ivec b)
     ivec ixor(ivec a, ivec b)
     ivec idot(ivec x, ivec w, ivec sum)
     ivec isplat_bytes(int value)

@@ -129,11 +129,12 @@ cdef inline bint can_stream(const Tile* tile, const Tensor* result, Py_ssize_t l
     )
 
 
-cdef inline Tensor result_of(const Tile* tile, Py_ssize_t line) noexcept nogil:
-    """Where loops write lines of at least `line` channels: in place if they can."""
-    cdef Py_ssize_t pixel = whole_vectors(tile.channels.count + max(LANES - line, 0))
+cdef inline Tensor result_of(const Tile* tile, bint stores_parts) noexcept nogil:
+    """Where loops write: in place if they can. Not all can store part of a vector."""
+    cdef Py_ssize_t pixel = whole_vectors(tile.channels.count)
+    cdef bint fits = stores_parts or tile.channels.count >= LANES
     cdef char* scratch = tile.scratch + tile.job.buffers.result
-    if takes_vectors(tile) and tile.y.channel == item_size(tile.y.kind) and line >= LANES:
+    if takes_vectors(tile) and tile.y.channel == item_size(tile.y.kind) and fits:
         if not tile.job.always_store:
             return outputs_in(tile, tile.y)
         if DOT and tile.y.channel == 1:

@@ -153,7 +153,7 @@ cdef inline void prefetch_outputs(
 cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Source source = source_of(tile)
-    cdef Tensor result = result_of(tile, tile.channels.count)
+    cdef Tensor result = result_of(tile, False)
     if not reads_in_place(tile, &source, real_kind()):
         load_interleaved(tile, &source, whole_vectors(job.depth))
     cdef Block* blocks = <Block*>(tile.scratch + job.buffers.table)
@@ -167,7 +167,7 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
     cdef Py_ssize_t i, v, channel = 0
     cdef Product product
     product.job, product.raw, product.padding, product.y_kind = job, True, NULL, real_kind()
-    product.pixels, product.taps, product.depth = count, 1, job.depth
+    product.pixels, product.taps, product.depth, product.lanes = count, 1, job.depth, LANES
     cdef char* inputs = tile.scratch + job.buffers.arranged
     cdef char* products = tile.scratch + job.buffers.products
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(blocks + count)

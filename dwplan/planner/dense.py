@@ -45,7 +45,8 @@ class _Product(Draft):
         problem, self.dots = request.problem, request.problem.quantization is not None
         arithmetic = request.target.arithmetic("dot") if self.dots else request.floats
         self.algorithm, self.unfolds = algorithm, algorithm == Algorithm.IM2COL
-        group_vectors = arithmetic.vectors(problem.multiplier)
+        self.fold = 1 if self.unfolds else matrix.fold_for(problem, arithmetic)
+        group_vectors = arithmetic.vectors(problem.multiplier * self.fold)
         self.vectors = problem.groups * group_vectors
         self.panel = matrix.panel_width(group_vectors, arithmetic)
         groups, self.channels = 1, self.panel * arithmetic.lanes
@@ -63,7 +64,7 @@ class _Product(Draft):
         if self.unfolds:
             self.runs = problem.rows.kernel if self.columns.tap == 1 else problem.taps
         run = problem.taps // self.taps * problem.depth // self.runs
-        steps_per_run = ceil_div(run, 4) if self.dots else run
+        steps_per_run = ceil_div(run, 4) if self.dots else run // self.fold
         self.steps_per_tap = request.facts.terms * self.runs * steps_per_run
         self.weights_bytes = self.vectors * self.taps * self.steps_per_tap * arithmetic.vector_bytes
 
@@ -73,14 +74,14 @@ class _Product(Draft):
             pixel_taps = down * (3 * across + problem.columns.out_size * problem.columns.kernel) / 4
         per_tap = self.vectors * self.steps_per_tap * matrix.multiply_add_cost(self.panel)
         per_tap += ceil_div(self.vectors, self.panel) + 2 * (self.taps > 1)
-        self.cycles = pixel_taps * per_tap + problem.pixels * self.vectors
+        self.cycles = pixel_taps * per_tap + problem.pixels * self.vectors * self.fold
 
     def buffers(self, height: int, width: int, _: int) -> Buffers:
         pixels, lanes = height * width, self.arithmetic.lanes
         in_columns = self.columns.inputs(width, self.padded)
         if self.unfolds and self.problem.depth <= lanes:  # planes may be loaded, in whole vectors
             in_columns += lanes
-        result = pixels * self.arithmetic.whole_vectors(self.channels + lanes)
+        result = pixels * self.arithmetic.whole_vectors(self.channels + lanes - 1)
         return Buffers(
             loaded=self.rows.inputs(height, self.padded) * in_columns * self.in_pixel,
             arranged=self.in_pixel,
@@ -127,10 +128,11 @@ class _Product(Draft):
             buffers,
             packing.pack_unfolded if self.unfolds else packing.pack_gathered,
             weights_block=entries * arithmetic.vector_bytes,
-            copies=request.copies(loads, problem.multiplier < arithmetic.lanes, request.planar),
+            copies=request.copies(loads, False, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,
             panel=self.panel,
+            fold=self.fold,
             terms=request.facts.terms,
             runs=self.runs if self.dots else 1,
             always_load=always_load,

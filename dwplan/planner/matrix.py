@@ -6,6 +6,7 @@ from dwplan.planner.offer import COPY, MULTIPLY_ADD, Request
 from dwplan.planner.target import KIB, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import Cut, Tiling
 from dwplan.planner.views import ceil_div
+from dwplan.problem import Problem
 
 MOST_SCRATCH = 1900 * KIB
 FEWEST_PIXELS = 48  # that a pass over the weights should serve
@@ -16,6 +17,17 @@ def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
     """The vectors of output channels to compute at once, such that panels come out even."""
     widest = 4 if arithmetic.registers == 32 else 2
     return ceil_div(vectors, ceil_div(vectors, widest))
+
+
+def fold_for(problem: Problem, arithmetic: Arithmetic) -> int:
+    """The lanes to give each output of a group, so that fewer are idle; see matrix.pxi."""
+    outputs, depth = problem.multiplier, problem.depth
+    halves = ceil_div(2 * outputs, arithmetic.lanes)
+    if not arithmetic.broadcasts_runs or depth % 2 or depth * problem.taps < 20 * halves:
+        return 1  # a short sum does not pay for adding the lanes up
+    if 4 * outputs <= arithmetic.lanes and depth % 4 == 0:
+        return 4
+    return 2 if halves == 1 or (halves == 3 and arithmetic.registers == 32) else 1
 
 
 def multiply_add_cost(panel: int) -> float:
@@ -55,7 +67,12 @@ def pixel_cuts(
 
 
 def staging_cost(
-    request: Request, arithmetic: Arithmetic, tiling: Tiling, padded: bool, loads: bool
+    request: Request,
+    arithmetic: Arithmetic,
+    tiling: Tiling,
+    padded: bool,
+    loads: bool,
+    narrow: bool = False,
 ) -> float:
     """Cycles to get the input into scratch and the output out of it, where they need that."""
     problem = request.problem
@@ -65,5 +82,5 @@ def staging_cost(
     else:
         read = arithmetic.vectors(read * problem.channels)
     stored = problem.pixels * problem.groups * arithmetic.vectors(problem.multiplier)
-    store_cost = request.store_cost(request.planar, problem.multiplier < arithmetic.lanes)
+    store_cost = request.store_cost(request.planar, narrow)
     return read * max(request.load_cost(request.planar), COPY * loads) + stored * store_cost

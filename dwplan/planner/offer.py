@@ -102,6 +102,7 @@ class Offer(NamedTuple):
     strip: int = 0
     period: int = 0
     panel: int = 1
+    fold: int = 1
     terms: int = 1
     runs: int = 1  # of adjacent inputs in a patch
     turns: int = 1
@@ -121,6 +122,7 @@ class Offer(NamedTuple):
             self.weights_block,
             self.period,
             self.panel,
+            self.fold,
             self.terms,
             self.runs,
             self.turns,

@@ -104,7 +104,17 @@ def pack_gathered(problem: Problem, offer: Offer, weights: Array, bias: Array | 
         by_tap = centred.reshape(problem.taps, problem.depth, -1)
         return _quads(by_tap, offer.terms).swapaxes(0, 1) if _takes_quads(offer) else by_tap
 
-    return _panels(_matrix(problem, offer, weights, bias, arrange), problem.groups, offer)
+    matrix = _matrix(problem, offer, weights, bias, arrange)
+    return _panels(_folded(matrix, offer.fold) if offer.fold > 1 else matrix, problem.groups, offer)
+
+
+def _folded(matrix: _Matrix, fold: int) -> _Matrix:
+    """Each column becomes `fold`, which take its weights in turn. The first has its bias."""
+    outputs = matrix.body.shape[1]
+    header = np.zeros((1, outputs * fold), matrix.header.dtype)
+    header[:, ::fold] = matrix.header
+    body = matrix.body.reshape(-1, fold, outputs).swapaxes(1, 2)
+    return _Matrix(header, body.reshape(-1, outputs * fold))
 
 
 def pack_unfolded(problem: Problem, offer: Offer, weights: Array, bias: Array | None) -> Array:

@@ -64,6 +64,7 @@ class Layer:
             "multiplier": problem.multiplier,
             "period": offer.period,
             "panel": offer.panel,
+            "fold": offer.fold,
             "weights_block": offer.weights_block,
             "weights_line": offer.weights_line,
             "tile_channels": self.tiling.channels,

@@ -34,6 +34,11 @@ class Arithmetic(NamedTuple):
         return self.isa in ("avx2", "avx512")
 
     @property
+    def broadcasts_runs(self) -> bool:
+        """Whether one load can repeat two or four reals over a vector."""
+        return self.isa in ("avx2", "avx512") and self.name == "float32"
+
+    @property
     def converts_half(self) -> bool:
         return self.isa != "baseline" and self.name == "float32"
 

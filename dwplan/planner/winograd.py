@@ -87,15 +87,17 @@ class _Winograd(Draft):
         per_tile = ceil_div(self.vectors, self.panel) * (self.products / 2 + 1) * TILE
         per_tile += matrix.fetch_cost(self.weights_bytes)
         cycles = self.cycles + tiling.pixel_tiles() * per_tile
+        few_outputs = problem.multiplier < arithmetic.lanes
         return Offer(
-            cycles + matrix.staging_cost(request, arithmetic, tiling, self.padded, narrow),
+            cycles
+            + matrix.staging_cost(request, arithmetic, tiling, self.padded, narrow, few_outputs),
             Algorithm.WINOGRAD,
             arithmetic,
             tiling,
             buffers,
             packing.pack_winograd,
             weights_block=(1 + self.products * problem.depth) * arithmetic.vector_bytes,
-            copies=request.copies(True, problem.multiplier < arithmetic.lanes, request.planar),
+            copies=request.copies(True, few_outputs, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,
             panel=self.panel,

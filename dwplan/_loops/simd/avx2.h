@@ -18,6 +18,7 @@ typedef __m256i lane_mask;
 #define vat_least(v, low) _mm256_max_pd(low, v)
 #define vat_most(v, high) _mm256_min_pd(high, v)
 #else
+#define vbroadcast_run(p, count) ((count) == 2 ? (vec)_mm256_set1_pd(load_as(double, p)) : (vec)_mm256_broadcast_ps((const __m128 *)(p)))
 #define vpermute(v, index) _mm256_permutevar8x32_ps(v, (__m256i)(index))
 #define vfma _mm256_fmadd_ps
 #define vat_least(v, low) _mm256_max_ps(low, v)

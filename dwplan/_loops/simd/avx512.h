@@ -23,6 +23,7 @@ typedef __mmask16 lane_mask;
 #define lanes_within(positions, length) in_mask_register(_mm512_cmplt_epu32_mask((__m512i)(positions), _mm512_set1_epi32(length)))
 #define veven_blocks(a, b, block) ((block) == 1 ? _mm512_mask_moveldup_ps(a, 0xaaaa, b) : (block) == 2 ? _mm512_shuffle_ps(a, b, 0x44) : (block) == 4 ? _mm512_mask_shuffle_f32x4(a, 0xf0f0, b, b, 0xa0) : _mm512_shuffle_f32x4(a, b, 0x44))
 #define vodd_blocks(a, b, block) ((block) == 1 ? _mm512_mask_movehdup_ps(b, 0x5555, a) : (block) == 2 ? _mm512_shuffle_ps(a, b, 0xee) : (block) == 4 ? _mm512_mask_shuffle_f32x4(b, 0x0f0f, a, a, 0xf5) : _mm512_shuffle_f32x4(a, b, 0xee))
+#define vbroadcast_run(p, count) ((count) == 2 ? (vec)_mm512_set1_pd(load_as(double, p)) : (vec)_mm512_broadcast_f32x4(_mm_loadu_ps((const float *)(p))))
 #define vpermute(v, index) _mm512_permutexvar_ps((__m512i)(index), v)
 #define vshift_in(a, b) ((vec)_mm512_alignr_epi32((__m512i)(b), (__m512i)(a), 1))
 #define vfma _mm512_fmadd_ps

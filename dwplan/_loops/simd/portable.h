@@ -38,6 +38,12 @@ typedef uint32_t loose_word __attribute__((aligned(1), may_alias));
 #define vload(p) ((vec)*(const loose_vec *)(p))
 #define vstore(p, v) (*(loose_vec *)(p) = (v))
 #define vbroadcast(p) (DOT ? (vec)isplat(load_as(int32_t, p)) : vsplat(load_as(real, p)))
+#ifdef vbroadcast_run /* two or four reals, over and over */
+#define BROADCASTS_RUNS 1
+#else
+#define BROADCASTS_RUNS 0
+#define vbroadcast_run(p, count) (__builtin_trap(), vsplat(0))
+#endif
 #define load_as(type, p) ({ type loaded; memcpy(&loaded, p, sizeof loaded); loaded; })
 #define as_low_bytes(value) ({ __auto_type low = (value); vcopy_in(&low, sizeof low); })
 PRIMITIVE vec vcopy_in(const void *p, size_t n) { vec v = {0}; memcpy(&v, p, n); return v; }
@@ -91,6 +97,7 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 #define iadd(a, b) ((a) + (b))
 #define iwrap(i, length) ((i) - (((i) >= (lane_int)(length)) & (lane_int)(length))) /* once */
 #define icount_from(count, first) ((count) - (lane_numbers() >= (lane_int)(first))) /* 1 more in those lanes */
+#define imul(a, b) ((a) * (b))
 #define ixor(a, b) ((a) ^ (b))
 #define vselect(mask, a, b) ((vec)(((ivec)(mask) & (ivec)(a)) | (~(ivec)(mask) & (ivec)(b))))
 #ifndef vfma
