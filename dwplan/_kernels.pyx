@@ -54,7 +54,8 @@ cdef extern from "numpy/arrayobject.h":
 cdef enum:
     ALIGNMENT = 64
     PAGE = 4096
-    # Short of half a page, so that stores trail loads also where pixels are half a page apart.
+    # From an input to its output, within a page. It is short of half of one, so that stores trail
+    # loads also where pixels are half a page apart.
     OUTPUT_LEAD = PAGE // 2 - 4 * ALIGNMENT
     CYCLES_PER_THREAD = 10_000  # less work than this does not pay for waking a thread
     CYCLES_PER_SLICE = 200_000_000  # between checks for Ctrl-C
@@ -154,32 +155,32 @@ cdef inline bint overlap(cnp.ndarray a, cnp.ndarray b) except -1:
     return first[0] < second[1] and second[0] < first[1] and operands.share_memory(a, b)
 
 
-cdef cnp.ndarray new_array(
-    Form form, Py_ssize_t batch, cnp.dtype dtype, const char* x, const Job* job
-):
-    """Like np.empty, but on a cache line, since vectors that straddle two cost up to double.
-
-    For loops that realign their vectors it starts as far into a line as `x` does. Then the ends
-    of a pixel cannot be streamed, which only long pixels can afford.
-    A large one starts OUTPUT_LEAD past the input `x` within a page. Allocators would put both at
-    the same place, where they share cache sets and loads seem to depend on recent stores.
-    """
+cdef double bytes_of(const Form* form, Py_ssize_t batch, cnp.dtype dtype) noexcept:
     cdef double size = dtype.itemsize
     cdef int axis
+    for axis in range(form.ndim):
+        size *= batch if axis == form.axes[0] else form.shape[axis]
+    return size
+
+
+cdef cnp.ndarray new_array(
+    Form form, Py_ssize_t batch, cnp.dtype dtype, size_t place_in_page, size_t place_in_line
+):
+    """Like np.empty, but placed, since vectors that straddle two cache lines cost up to double.
+
+    A large array also gets its place in a page. Allocators would give input and output the same
+    one, where they share cache sets and loads seem to depend on recent stores.
+    """
+    cdef double size = bytes_of(&form, batch, dtype)
     if form.axes[0] == 0:
         form.shape[0] = batch
-    for axis in range(form.ndim):
-        size *= form.shape[axis]
     if size > 2.0 ** 52:
         raise MemoryError(f"the output would take {size:.3g} bytes")
     cdef size_t play = PAGE if size >= 64 * PAGE else 1
     cdef cnp.npy_intp length = <cnp.npy_intp>size + play + 2 * ALIGNMENT
     cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
     cdef char* start = cnp.PyArray_BYTES(memory)
-    start = aligned(start + (<size_t>x + OUTPUT_LEAD - <size_t>start) % play)
-    cdef bint streams_badly = size >= LARGE_OUTPUT and job.channels * dtype.itemsize < PAGE
-    if job.realigns and not streams_badly and <size_t>x % 16 == 0:
-        start += <size_t>x % ALIGNMENT
+    start = aligned(start + (place_in_page - <size_t>start) % play) + place_in_line
     Py_INCREF(dtype)  # the call takes a reference
     cdef cnp.ndarray array = PyArray_NewFromDescr(
         <PyTypeObject*>cnp.ndarray,
@@ -237,10 +238,7 @@ cdef class Executor:
         cdef cnp.ndarray source = self.read_input(x), target
         cdef Py_ssize_t batch = batch_size(source, &self.x_form)
         if out is None:
-            out = target = new_array(
-                self.y_form, batch, self.output_dtype, cnp.PyArray_BYTES(source),
-                &self.stages[0].job,
-            )
+            out = target = self.new_output(source, batch, n_threads)
         else:
             target = self.read_output(out, batch)
             if overlap(source, target):
@@ -279,6 +277,22 @@ cdef class Executor:
     cpdef Py_ssize_t useful_threads(self, Py_ssize_t batch):
         return <Py_ssize_t>max(min(batch * self.cycles_per_image / CYCLES_PER_THREAD, INT_MAX), 1)
 
+    cdef cnp.ndarray new_output(self, cnp.ndarray x, Py_ssize_t batch, n_threads):
+        """Loops that realign their vectors want it to start as far into a cache line as `x`.
+
+        Then the ends of a pixel share lines with other pixels. That hinders streaming, unless
+        pixels are long, and threads that divide the channels of the same pixels.
+        """
+        cdef const Stage* stage = self.stages
+        cdef size_t address = <size_t>cnp.PyArray_BYTES(x), offset = 0
+        cdef Py_ssize_t threads, bands = batch * stage.counts[0] * stage.counts[1]
+        cdef Py_ssize_t pixel = stage.job.channels * self.output_dtype.itemsize
+        cdef double size = bytes_of(&self.y_form, batch, self.output_dtype)
+        if stage.job.realigns and (size < LARGE_OUTPUT or pixel >= PAGE) and address % 16 == 0:
+            threads = n_threads or min(self.useful_threads(batch), omp_get_max_threads())
+            offset = address % ALIGNMENT if bands >= 4 * (threads - 1) else 0
+        return new_array(self.y_form, batch, self.output_dtype, address + OUTPUT_LEAD, offset)
+
     cdef cnp.ndarray read_input(self, x):
         cdef cnp.ndarray array = x if cnp.PyArray_CheckExact(x) else arguments.array("x", x)
         if not fits(array, &self.x_form):
@@ -305,6 +319,7 @@ cdef class Executor:
         run.x, run.y = batch_of(x, &self.x_form), batch_of(y, &self.y_form)
         run.output_size = cnp.PyArray_NBYTES(y)
         run.large_output = run.output_size >= LARGE_SHARED_OUTPUT
+        run.tiles = batch_size(x, &self.x_form) * run.tiles_per_image
         run.traffic = cnp.PyArray_NBYTES(x) + run.output_size
         if residual is not None:
             run.residual = batch_of(residual, &self.y_form)
@@ -312,7 +327,7 @@ cdef class Executor:
         return run
 
     cdef execute(self, Run* run, Py_ssize_t batch, Py_ssize_t threads):
-        cdef int64_t[2] whole = [0, batch * run.tiles_per_image]
+        cdef int64_t[2] whole = [0, run.tiles]
         cdef const int64_t* bounds = whole
         cdef Py_ssize_t index, count = 1
         cdef int failures

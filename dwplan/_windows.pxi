@@ -2,7 +2,7 @@
 
 cdef enum:
     MOST_STAGES = 8
-    # Bytes of input and output from which a run outgrows a core's caches, and then all of them.
+    # Bytes of input and output from which a window outgrows its core's caches, and a run all caches.
     FAR_TRAFFIC = 3 << 20
     LARGE_TRAFFIC = 24 << 20
 
@@ -35,6 +35,7 @@ cdef struct Run:
     const char* weights[MOST_STAGES]
     Py_ssize_t output_size
     Py_ssize_t traffic  # bytes of input and output
+    Py_ssize_t tiles
     bint large_output
     Batch x
     Batch y
@@ -49,6 +50,10 @@ cdef inline Tensor image_of(const Batch* batch, Py_ssize_t index) noexcept nogil
 
 cdef inline Span joined(const Span* spans, Py_ssize_t count) noexcept nogil:
     return Span(spans.start, spans[count - 1].start + spans[count - 1].count - spans.start)
+
+
+cdef inline bint outgrows_core(const Run* run, Py_ssize_t tiles) noexcept nogil:
+    return <double>run.traffic * tiles >= <double>FAR_TRAFFIC * run.tiles
 
 
 cdef struct Place:  # of a tile in a batch
@@ -97,7 +102,7 @@ cdef void walk_tiles(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
     """Each tile is made ready before the one ahead of it runs, which may prefetch for it."""
     cdef Place place = place_of(run.stages, first)
     tile.job, tile.weights, tile.large_output = &run.stages.job, run.weights[0], run.large_output
-    tile.far = run.traffic >= FAR_TRAFFIC
+    tile.far = outgrows_core(run, end - first)
     cdef Tile other = tile[0]
     cdef Tile* next = &other
     first += take_tiles(run, tile, &place, end - first)
@@ -133,6 +138,7 @@ cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
     cdef Span needed, before
     cdef Py_ssize_t index, image, band, s, kept
     cdef char* held
+    cdef bint far = outgrows_core(run, end - first)
     for index in range(first, end):
         image, band = index // run.tiles_per_image, index % run.tiles_per_image
         tile.y = image_of(&run.x, image)
@@ -140,7 +146,7 @@ cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
         for s in range(run.stage_count):
             stage, needed, kept = run.stages + s, run.bands[band * run.stage_count + s], 0
             tile.job, tile.weights, tile.x = &stage.job, run.weights[s], tile.y
-            tile.far = run.traffic >= FAR_TRAFFIC and s in (0, run.stage_count - 1)
+            tile.far = far and s in (0, run.stage_count - 1)
             if s == run.stage_count - 1:
                 tile.y, tile.residual = image_of(&run.y, image), image_of(&run.residual, image)
                 tile.large_output = run.large_output
