@@ -2,7 +2,7 @@
 
 cdef enum:
     MOST_STAGES = 8
-    # Bytes of input and output from which a window outgrows its core's caches, and a run all caches.
+    # Bytes of input and output from which a window outgrows its core's caches, and a run them all.
     FAR_TRAFFIC = 3 << 20
     LARGE_TRAFFIC = 24 << 20
 
