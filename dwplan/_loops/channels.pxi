@@ -34,8 +34,9 @@ cdef inline bint shares_channels(const Job* job) noexcept nogil:
     return not DOT and job.depth == 1 < job.multiplier
 
 
-cdef inline bint spreads_channels(const Job* job) noexcept nogil:
-    return not (job.multiplier == job.depth == job.turns or shares_channels(job))
+cdef inline bint has_square_groups(const Job* job) noexcept nogil:
+    """Whether inputs and outputs have the same lanes, as in a plain depthwise layer."""
+    return job.multiplier == job.depth == job.turns
 
 
 cdef inline bint reads_channels_in_place(const Tile* tile, const Source* source) noexcept nogil:
@@ -44,7 +45,7 @@ cdef inline bint reads_channels_in_place(const Tile* tile, const Source* source)
         return job.channels >= LANES and reads_in_place(tile, source, real_kind())
     cdef bint halves = stores_half() and job.algorithm == CHANNELS_ROLLING
     return (
-        not spreads_channels(job)
+        has_square_groups(job)
         and source.channels.count >= LANES
         and reads_in_place(tile, source, FLOAT16 if halves else real_kind())
     )
@@ -54,7 +55,7 @@ cdef Py_ssize_t load_channels(const Tile* tile, Source* source) noexcept nogil:
     """Returns the bytes between the planes of a spread."""
     cdef const Job* job = tile.job
     cdef Py_ssize_t plane
-    if job.multiplier == job.depth == job.turns:
+    if has_square_groups(job):
         load_operands(tile, source, pixel_pitch(source.channels.count, DOT))
         return 0
     load_interleaved(tile, source, source.channels.count * REAL_BYTES)
