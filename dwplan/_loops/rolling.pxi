@@ -22,7 +22,7 @@ cdef struct Roll:
     vec starting[ROLLING_STRIP]
     vec halfway[ROLLING_STRIP]
     vec ending[ROLLING_STRIP]
-    ivec places  # of those inputs
+    ivec places  # where channels are shared: the lane that each output reads
     const char* header  # the bias, and the multipliers after it
     const char* x
     char* y

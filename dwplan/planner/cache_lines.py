@@ -24,6 +24,11 @@ def pixel_bytes(problem: Problem) -> int:
     return problem.channels * problem.dtype.itemsize
 
 
+def _row_step(problem: Problem) -> int:
+    """Bytes between the rows that a kernel reads."""
+    return problem.columns.size * problem.rows.dilation * pixel_bytes(problem)
+
+
 def rolling_strip(problem: Problem) -> int:
     """Outputs of a 3×3 strip. Each of its pixels is a stream of its own, and beyond the core's
     caches the prefetchers follow only a few dozen."""
@@ -33,8 +38,7 @@ def rolling_strip(problem: Problem) -> int:
 
 def rolling_band(problem: Problem) -> int:
     """Rows that share their sets must fit, with their halo, into a cache of eight ways."""
-    row = problem.columns.size * problem.rows.dilation * pixel_bytes(problem)
-    return BAND - 2 if row % WAY == 0 else BAND
+    return BAND - 2 if _row_step(problem) % WAY == 0 else BAND
 
 
 class Strips(NamedTuple):
@@ -50,8 +54,7 @@ class Strips(NamedTuple):
         """For one vector of so many pixels."""
         problem = self.problem
         column = pixel_bytes(problem) * problem.columns.dilation
-        row = pixel_bytes(problem) * problem.columns.size * problem.rows.dilation
-        return rows * columns * max(gcd(column, row, WAY), LINE) / WAY
+        return rows * columns * max(gcd(column, _row_step(problem), WAY), LINE) / WAY
 
     def lose_shared_lines(self) -> bool:
         """Narrow types come several vectors to a line, and a strip's lines must stay for all."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dwplan.arguments import Array
+from dwplan.planner.cache_lines import LINE
 from dwplan.planner.tiles import channel_spans
 from dwplan.planner.views import ceil_div
 from dwplan.problem import Problem
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from dwplan.planner.offer import Offer
 
 WIDEST_CHUNK = 7  # as in stencil.pxi
-_CACHE_LINE = 64
 
 
 class _Matrix(NamedTuple):
@@ -268,6 +268,6 @@ def _panels(matrix: _Matrix, groups: int, offer: Offer, packed: Array | None = N
 
 
 def _aligned(size: int, dtype: np.dtype[Any]) -> Array:
-    memory = np.empty(size + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -memory.__array_interface__["data"][0] % _CACHE_LINE // dtype.itemsize
+    memory = np.empty(size + LINE // dtype.itemsize, dtype)
+    start = -memory.__array_interface__["data"][0] % LINE // dtype.itemsize
     return memory[start : start + size]
