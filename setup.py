@@ -17,7 +17,12 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 # The flags of each instruction set, and those that add its 8-bit dot product.
 X86 = {"baseline": ([], []), "avx2": (AVX2, []), "avx512": (AVX512, ["-mavx512vnni"])}
 ARM = {"baseline": ([], []), "neon": ([], ["-march=armv8.2-a+dotprod"])}
-ARITHMETICS = {"float32": (4, 0), "float64": (8, 0), "dot": (4, 1)}  # REAL_BYTES, DOT
+ARITHMETICS = {
+    "float32": (4, 0),
+    "float64": (8, 0),
+    "dot": (4, 1),
+    "steps": (4, 0),
+}  # REAL_BYTES, DOT
 
 # Only the multiply-adds that the loops spell out may be fused, or bits would follow the compiler.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-Wno-unused-function"]
@@ -58,7 +63,7 @@ def loop_modules() -> list[Extension]:
     return [
         Extension(
             f"dwplan._loops.{isa}_{arithmetic}",
-            ["dwplan/_loops/loops.pyx"],
+            [f"dwplan/_loops/{'steps/steps' if arithmetic == 'steps' else 'loops'}.pyx"],
             include_dirs=["dwplan/_loops", "dwplan/_loops/simd"],
             depends=sources,
             define_macros=[
@@ -79,7 +84,7 @@ def plain_module(source: Path) -> Extension:
         ".".join(source.with_suffix("").parts),
         [str(source)],
         include_dirs=["dwplan", numpy.get_include()],
-        depends=["dwplan/machine.h"],
+        depends=["dwplan/machine.h", "dwplan/openmp.h"],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=list(FLAGS),
     )

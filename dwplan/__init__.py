@@ -3,9 +3,11 @@
 import importlib
 from types import ModuleType
 
-from dwplan import threads
-from dwplan.blocks import fuse
-from dwplan.functional import (
+from dwplan.cpu import threads
+from dwplan.cpu.isa import show_config
+from dwplan.planner.views import reduced_view
+from dwplan.plans.blocks import fuse
+from dwplan.plans.functional import (
     Status,
     conv,
     depthwise_conv,
@@ -13,11 +15,9 @@ from dwplan.functional import (
     plan_depthwise_conv,
     validate,
 )
-from dwplan.isa import show_config
-from dwplan.plan import Plan
-from dwplan.planner.views import reduced_view
-from dwplan.quantization import Quantization, dequantize, quantize
-from dwplan.unfold import im2col, indirection_table
+from dwplan.plans.plan import Plan
+from dwplan.plans.unfold import im2col, indirection_table
+from dwplan.spec.quantization import Quantization, dequantize, quantize
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dwplan.arguments import Array
 from dwplan.planner.schedule import Schedule
+from dwplan.spec.arguments import Array
 
 openmp_version: int
 cpu_features: dict[str, bool]

@@ -14,14 +14,13 @@ from libc.string cimport memmove
 
 from dwplan._loops.job cimport Job, Kind, Realigned, Span, Tensor, Tile, TileLoop
 
-from dwplan import arguments, operands
+from dwplan.spec import arguments, operands
 
 cnp.import_array()
 
 
 cdef extern from "machine.h" nogil:
     enum:
-        OPENMP_VERSION
         PLAIN_FLOAT_MODE
     bint cpu_has_avx2()
     bint cpu_has_avx512()
@@ -32,9 +31,6 @@ cdef extern from "machine.h" nogil:
     int64_t atomic_add(int64_t* p, int64_t n)
     int64_t atomic_get(int64_t* p)
     void atomic_set(int64_t* p, int64_t value)
-    int omp_get_max_threads()
-    int omp_get_num_procs()
-    int release_thread_pool()
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -71,6 +67,7 @@ cdef inline char* aligned(char* p) noexcept nogil:
 
 include "_threads.pxi"
 include "_windows.pxi"
+include "_program.pxi"
 
 openmp_version = OPENMP_VERSION
 cpu_features = {
@@ -288,7 +285,7 @@ cdef class Executor:
         cdef Py_ssize_t threads, bands = batch * stage.counts[0] * stage.counts[1]
         cdef Py_ssize_t pixel = stage.job.channels * self.output_dtype.itemsize
         cdef double size = bytes_of(&self.y_form, batch, self.output_dtype)
-        if stage.job.realigns and (size < LARGE_OUTPUT or pixel >= PAGE) and address % 16 == 0:
+        if stage.job.direct.realigns and (size < LARGE_OUTPUT or pixel >= PAGE) and address % 16 == 0:
             threads = n_threads or min(self.useful_threads(batch), omp_get_max_threads())
             offset = address % ALIGNMENT if bands >= 4 * (threads - 1) else 0
         return new_array(self.y_form, batch, self.output_dtype, address + OUTPUT_LEAD, offset)

@@ -1,5 +1,13 @@
 # How many threads a run gets, and the scratch that each thread keeps.
 
+cdef extern from "openmp.h" nogil:
+    enum:
+        OPENMP_VERSION
+    int omp_get_max_threads()
+    int omp_get_num_procs()
+    int release_thread_pool()
+
+
 cdef enum:
     # Python callers spend moments between runs, so a crowd is remembered for this long.
     CROWD_MEMORY_NS = 20_000_000

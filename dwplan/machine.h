@@ -1,4 +1,4 @@
-/* One-line access to the CPU and to OpenMP, for the executor. */
+/* One-line access to the CPU, for the executor. */
 #include <stdint.h>
 
 #if defined(__x86_64__)
@@ -29,14 +29,3 @@
 #define atomic_add(p, n) __atomic_add_fetch(p, n, __ATOMIC_RELAXED)
 #define atomic_get(p) __atomic_load_n(p, __ATOMIC_RELAXED)
 #define atomic_set(p, value) __atomic_store_n(p, value, __ATOMIC_RELAXED)
-
-#ifdef _OPENMP
-#include <omp.h>
-#define OPENMP_VERSION _OPENMP
-#define release_thread_pool() omp_pause_resource_all(omp_pause_soft)
-#else
-#define OPENMP_VERSION 0
-#define omp_get_max_threads() 1
-#define omp_get_num_procs() 1
-#define release_thread_pool() 0
-#endif

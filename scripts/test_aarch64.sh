@@ -20,5 +20,5 @@ PYTHONPATH=$WORK/settings _PYTHON_SYSCONFIGDATA_NAME=_sysconfigdata__aarch64-lin
 
 emulate qemu-aarch64 -cpu "${CPU:-neoverse-n1}"
 export PYTHONPATH=$WORK/source:$WORK/arm64-packages
-"$emulated" -c 'import dwplan.isa; dwplan.show_config(); assert "neon" in dwplan.isa.available()'
+"$emulated" -c 'import dwplan.cpu.isa; dwplan.show_config(); assert "neon" in dwplan.cpu.isa.available()'
 "$emulated" -m pytest -m kernels "$@"

@@ -1,6 +1,10 @@
 # What the executor hands to a loop. The planner fills these structs by field name, and its
 # enumerations (dwplan/planner/job.py) list their members in the same order.
 
+from dwplan._loops.direct.settings cimport DirectSettings
+from dwplan._loops.matrix.settings cimport MatrixSettings
+
+
 cdef enum Algorithm:
     CHANNELS, CHANNELS_DILATED, CHANNELS_ROLLING, CHANNELS_SHORT
     ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG
@@ -34,7 +38,7 @@ cdef struct Buffers:  # where each starts in a thread's scratch
     Py_ssize_t table  # addresses and offsets
 
 
-cdef struct Unfolding:  # what only im2col has
+cdef struct UnfoldSettings:  # what only im2col has
     bint channels_first  # the order of its columns
     bint transposes  # squares of pixels by columns
     bint bias_column
@@ -47,18 +51,10 @@ cdef struct Job:
     Py_ssize_t channels  # of the input
     Py_ssize_t depth  # input channels per group
     Py_ssize_t multiplier  # output channels per group
-    Py_ssize_t period  # along rows: the output channels interleaved in one row
-    Py_ssize_t panel  # in matrix products: the vectors of output channels computed at once
-    Py_ssize_t fold  # in matrix products: the lanes that share the sum of one output
     Py_ssize_t weights_block  # bytes of packed weights per vector, or plane, of output channels
-    Py_ssize_t weights_line  # in stencils: bytes of weights per line of taps
     Py_ssize_t tile_channels  # the output channels that its buffers hold
-    Py_ssize_t strip  # in stencils: the most outputs in one
-    Py_ssize_t turns  # in stencils: the size of square groups whose sums go round, or 1
-    Py_ssize_t terms  # in dot products: the int8 terms that add up to one weight
     bint always_store  # even clean output is better written from a compact copy
     bint always_load  # even clean input is worth a compact, aligned copy
-    bint realigns  # vectors of channels may start early, to lie within cache lines
     PaddingMode padding_mode
     Curve curve
     bint scaled  # the packed weights hold a multiplier after each bias
@@ -68,7 +64,10 @@ cdef struct Job:
     int input_zero
     int output_zero
     Buffers buffers
-    Unfolding unfolding
+    # Only the algorithm's own family is set.
+    DirectSettings direct
+    MatrixSettings matrix
+    UnfoldSettings unfold
 
 
 cdef struct Span:  # `count` outputs from `start`, one out_step apart

@@ -113,26 +113,26 @@ cdef void unfold_row(
 ) noexcept nogil:
     """Runs of pixels that have the same taps in the padding are copied together."""
     cdef const Job* job = tile.job
-    cdef Reach rows = source.rows, columns = source.columns
+    cdef Footprint rows = source.rows, columns = source.columns
     cdef Tensor x = source.reals
     cdef Py_ssize_t height = job.rows.kernel, width = job.columns.kernel
-    cdef bint channels_first = job.unfolding.channels_first
+    cdef bint channels_first = job.unfold.channels_first
     cdef Py_ssize_t tap_step = y.channel * (1 if channels_first else job.depth)
-    cdef Py_ssize_t top = steps_to(rows.first - row * rows.stride, rows.tap), left, right, j = 0
-    cdef Py_ssize_t bottom = min(steps_to(rows.end - row * rows.stride, rows.tap), height)
+    cdef Py_ssize_t top = steps_to(rows.first - row * rows.stride, rows.tap_step), left, right, j = 0
+    cdef Py_ssize_t bottom = min(steps_to(rows.end - row * rows.stride, rows.tap_step), height)
     cdef char* to
     cdef Patches box
     box.pixels = Elements(0, y.column, columns.stride * x.column)
-    box.outer = Elements(bottom - top, width * tap_step, rows.tap * x.row)
-    cdef Elements across = Elements(0, tap_step, columns.tap * x.column)
+    box.outer = Elements(bottom - top, width * tap_step, rows.tap_step * x.row)
+    cdef Elements across = Elements(0, tap_step, columns.tap_step * x.column)
     cdef Py_ssize_t taps = height * width
     cdef Elements deep = Elements(job.depth, y.channel * (taps if channels_first else 1), x.channel)
     while j < columns.outputs:
-        left = min(steps_to(columns.first - j * columns.stride, columns.tap), width)
-        right = min(steps_to(columns.end - j * columns.stride, columns.tap), width)
+        left = min(steps_to(columns.first - j * columns.stride, columns.tap_step), width)
+        right = min(steps_to(columns.end - j * columns.stride, columns.tap_step), width)
         box.pixels.count, across.count, to = 1, right - left, y.data + j * y.column
         if across.count == width:
-            box.pixels.count = steps_to(columns.end - (width - 1) * columns.tap, columns.stride) - j
+            box.pixels.count = steps_to(columns.end - (width - 1) * columns.tap_step, columns.stride) - j
         if box.outer.count < height or across.count < width:
             fill_columns(&y, to, tile.weights, box.pixels.count, taps * job.depth)
         if box.outer.count > 0 and across.count > 0:
@@ -155,7 +155,7 @@ cdef void transpose_row(
 ) noexcept nogil:
     """With channels first, each column of the matrix is a piece of a row of the input."""
     cdef const Job* job = tile.job
-    cdef Reach rows = source.rows, columns = source.columns
+    cdef Footprint rows = source.rows, columns = source.columns
     cdef Tensor x = source.reals
     cdef Py_ssize_t length = job.depth * job.rows.kernel * job.columns.kernel
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.table)
@@ -172,9 +172,9 @@ cdef void transpose_row(
         first = vector_start(pixel, columns.outputs)
         patch = x.data + row * rows.stride * x.row + first * columns.stride * REAL_BYTES
         for ky in range(job.rows.kernel):
-            end = columns.end if rows.first <= row * rows.stride + ky * rows.tap < rows.end else 0
+            end = columns.end if rows.first <= row * rows.stride + ky * rows.tap_step < rows.end else 0
             for kx in range(job.columns.kernel):
-                tap, shift = ky * job.columns.kernel + kx, first * columns.stride + kx * columns.tap
+                tap, shift = ky * job.columns.kernel + kx, first * columns.stride + kx * columns.tap_step
                 masks[2 * tap] = lanes_between(columns.first - shift, end - shift)
                 shift += LANES
                 masks[2 * tap + 1] = lanes_between(columns.first - shift, end - shift)
@@ -207,13 +207,13 @@ cdef void unfold_tile(const Tile* tile) noexcept nogil:
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.table)
     cdef const char* bias_value = tile.weights + CACHE_LINE
     cdef bint transposes = (
-        job.unfolding.transposes
+        job.unfold.transposes
         and x.column == y.channel == item_size(x.kind) == REAL_BYTES
         and not (x.swapped or y.swapped)
     )
     for k in range(taps if transposes else 0):
-        offsets[k] = k // job.columns.kernel * source.rows.tap * x.row
-        offsets[k] += k % job.columns.kernel * source.columns.tap * x.column
+        offsets[k] = k // job.columns.kernel * source.rows.tap_step * x.row
+        offsets[k] += k % job.columns.kernel * source.columns.tap_step * x.column
         offsets[length + k] = k
     for k in range(taps, length if transposes else 0):
         offsets[k], offsets[length + k] = offsets[k - taps] + x.channel, offsets[length + k - taps]
@@ -222,6 +222,6 @@ cdef void unfold_tile(const Tile* tile) noexcept nogil:
             transpose_row(tile, &source, row, y)
         else:
             unfold_row(tile, &source, row, y)
-        if job.unfolding.bias_column:
+        if job.unfold.bias_column:
             fill_columns(&y, y.data + length * y.channel, bias_value, tile.columns.count, 1)
         y.data += y.row

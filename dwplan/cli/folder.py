@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from dwplan.arguments import Array
 from dwplan.cli.inputs import ImageSettings, Reader, find_inputs
 from dwplan.onnx import Model
+from dwplan.spec.arguments import Array
 
 
 class _Sample(NamedTuple):

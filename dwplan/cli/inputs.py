@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from dwplan.arguments import Array
 from dwplan.onnx import Port
+from dwplan.spec.arguments import Array
 
 _COLOUR_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _OTHER_DOCUMENTS = {".h5", ".hdf", ".mpeg", ".mpg", ".pdf", ".ps", ".eps"}  # Pillow lists these too

@@ -1,4 +1,4 @@
-from dwplan.arguments import Array
+from dwplan.spec.arguments import Array
 
 def resample(
     maximum: bool,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dwplan.arguments import Array
+from dwplan.spec.arguments import Array
 
 
 class Port(str):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import dwplan
-from dwplan.activation import IDENTITY, Activation
-from dwplan.arguments import Array
 from dwplan.onnx.errors import UnsupportedModelError
 from dwplan.onnx.slides import AutoPad, Slide, read_slides
+from dwplan.spec.activation import IDENTITY, Activation
+from dwplan.spec.arguments import Array
 
 _PADDINGS_KEPT = 8  # "same" padding changes with the input's size
 

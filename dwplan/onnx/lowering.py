@@ -16,7 +16,6 @@ import numpy as np
 
 import dwplan
 from dwplan._kernels import default_threads
-from dwplan.arguments import Array
 from dwplan.onnx import _operators
 from dwplan.onnx.chains import link_chains
 from dwplan.onnx.errors import blaming
@@ -27,6 +26,7 @@ from dwplan.onnx.operators import OPERATORS, relu, softmax_axes
 from dwplan.onnx.program import ARENA, Program, Step
 from dwplan.onnx.sampling import Sampling, Taps
 from dwplan.onnx.shapes import ShapedGraph
+from dwplan.spec.arguments import Array
 
 # NumPy pays for each pass of its innermost loop, so axes up to this size are kept out of it.
 _SHORT_AXIS = 4

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.onnx.program import ALIGNMENT, ARENA, Slot, Step
+from dwplan.spec.arguments import Array
 
 
 class Placeholders:

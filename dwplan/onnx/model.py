@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dwplan import arguments
 from dwplan._kernels import default_threads
-from dwplan.arguments import Array
 from dwplan.onnx._parallel import for_each
 from dwplan.onnx.graph import Graph, Port
 from dwplan.onnx.lowering import channels_last_order
@@ -19,6 +17,8 @@ from dwplan.onnx.reader import Source, read_graph
 from dwplan.onnx.scheduler import Feed, Schedule, Scheduler
 from dwplan.onnx.shapes import shaping_inputs, stand_in
 from dwplan.onnx.simplify import simplify
+from dwplan.spec import arguments
+from dwplan.spec.arguments import Array
 
 _SHAPES_KEPT = 8
 _ASSUMED_SIZE = 256  # of an image axis that `describe` is not told

@@ -15,10 +15,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from dwplan.arguments import Array
 from dwplan.onnx import sampling
 from dwplan.onnx.errors import UnsupportedModelError
 from dwplan.onnx.layers import Layer, read_conv
+from dwplan.spec.arguments import Array
 
 Ints: TypeAlias = Array | Sequence[int]
 Out: TypeAlias = Array | None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.onnx.errors import blaming
+from dwplan.spec.arguments import Array
 
 ALIGNMENT = 64  # bytes; no vector load straddles a cache line
 ARENA = -1

@@ -14,10 +14,10 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, checker, helper, numpy_helper
 
-from dwplan.arguments import Array
 from dwplan.onnx.errors import UnsupportedModelError, blaming
 from dwplan.onnx.graph import Graph, Node, Port
 from dwplan.onnx.operators import OPERATORS
+from dwplan.spec.arguments import Array
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.onnx.errors import UnsupportedModelError
 from dwplan.onnx.slides import AutoPad, Slide, read_slides
+from dwplan.spec.arguments import Array
 
 NO_TAP = -1
 

@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.onnx.graph import Graph, Node
 from dwplan.onnx.lowering import lower
 from dwplan.onnx.operators import OPERATORS, pad_widths, slices, softmax_axes
 from dwplan.onnx.program import Program
 from dwplan.onnx.shapes import ShapedGraph, shape_graph, stand_in
+from dwplan.spec.arguments import Array
 
 # A slice of the batch holds enough images for its largest tensor to reach this many bytes. That
 # keeps its tensors in cache, and its steps long beside the cost of calling them.

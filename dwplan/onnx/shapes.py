@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.onnx.errors import blaming
 from dwplan.onnx.graph import Graph, Node
 from dwplan.onnx.operators import OPERATORS
+from dwplan.spec.arguments import Array
 
 
 class ShapedGraph(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dwplan.activation import IDENTITY, Activation
-from dwplan.arguments import Array
 from dwplan.onnx.errors import blaming
 from dwplan.onnx.graph import Graph, Node
 from dwplan.onnx.layers import Layer, read_conv
 from dwplan.onnx.operators import OPERATORS, normalisation_as_affine, pad_widths
+from dwplan.spec.activation import IDENTITY, Activation
+from dwplan.spec.arguments import Array
 
 _WIDEST_VECTOR = 16  # floats; a layer with fewer output channels leaves lanes idle
 

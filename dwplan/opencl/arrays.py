@@ -11,11 +11,11 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
-from dwplan import arguments, operands
-from dwplan.arguments import Array
-from dwplan.layouts import Layout
 from dwplan.opencl.device import default_queue, refuse_forked_child
 from dwplan.opencl.program import Launch
+from dwplan.spec import arguments, operands
+from dwplan.spec.arguments import Array
+from dwplan.spec.layouts import Layout
 
 Prepare: TypeAlias = Callable[[cl.CommandQueue, Any, Any], Launch]
 

@@ -62,7 +62,7 @@ KERNEL
 void depthwise(__global const input_t *restrict x, __global output_t *restrict y,
                long x_start, long y_start, long batch,
                __global const sum_t *restrict weights, __global const sum_t *restrict bias,
-               __global const float *restrict multipliers)
+               __global const float *restrict requant_scales)
 {
     const long image = item_number() / IMAGE_ITEMS;
     const item_t item = item_number() % IMAGE_ITEMS;
@@ -127,5 +127,5 @@ void depthwise(__global const input_t *restrict x, __global output_t *restrict y
             if (IS_OUTPUT(ROW, out_row, r) && IS_OUTPUT(COLUMN, out_column, c))
                 write_outputs(y + (long)r * ROW_DILATION * Y_ROW_STEP +
                                   (long)c * COLUMN_DILATION * Y_COLUMN_STEP,
-                              sums[r][c], multipliers, channel);
+                              sums[r][c], requant_scales, channel);
 }

@@ -6,13 +6,13 @@ import math
 
 import pyopencl as cl
 
-from dwplan.arguments import Array
 from dwplan.opencl import macros
 from dwplan.opencl.arrays import Placement
 from dwplan.opencl.program import Grid, Macros
 from dwplan.opencl.tiling import choose_tiling, lane_count, runs_along_rows, tile_count
 from dwplan.planner.views import ceil_div, phase_count
-from dwplan.problem import Problem
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Problem
 
 GROUP_SIZE = 128
 

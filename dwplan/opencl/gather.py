@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from dwplan import arguments
-from dwplan.arguments import Array
-from dwplan.layouts import LAYOUTS, Layout
 from dwplan.opencl import arrays, macros
 from dwplan.opencl.device import default_queue
 from dwplan.opencl.program import Grid, Launch, Macros
 from dwplan.planner.views import ceil_div
-from dwplan.problem import Axis
+from dwplan.spec import arguments
+from dwplan.spec.arguments import Array
+from dwplan.spec.layouts import LAYOUTS, Layout
+from dwplan.spec.problem import Axis
 
 GROUP_SIZE = 256
 

@@ -41,7 +41,7 @@ KERNEL
 void indirect(__global const input_t *restrict x, __global output_t *restrict y,
               long x_start, long y_start, long batch,
               __global const quad_t *restrict weights, __global const sum_t *restrict bias,
-              __global const float *restrict multipliers, __global const int *restrict table)
+              __global const float *restrict requant_scales, __global const int *restrict table)
 {
     // The spare quad spreads the transposing writes over the banks.
     __local quad_t block_inputs[STEP][BLOCK_PIXELS / 4 + 1];
@@ -120,7 +120,7 @@ void indirect(__global const input_t *restrict x, __global output_t *restrict y,
             const uint output = first_output + IN_BLOCK(o, across, ITEMS_ACROSS);
             const int channel = group * MULTIPLIER + output;
             if (pixel / PIXELS < images && output < MULTIPLIER)
-                write_outputs(y + offset + (long)channel * Y_CHANNEL_STEP, sums[p] + o, multipliers,
+                write_outputs(y + offset + (long)channel * Y_CHANNEL_STEP, sums[p] + o, requant_scales,
                               channel);
         }
     }

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from dwplan.arguments import Array
 from dwplan.opencl import macros
 from dwplan.opencl.arrays import Placement
 from dwplan.opencl.gather import device_table
 from dwplan.opencl.program import Grid, Macros
 from dwplan.planner.views import ceil_div
-from dwplan.problem import Problem
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Problem
 
 
 class Block(NamedTuple):

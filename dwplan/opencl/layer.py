@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from dwplan import arguments, operands
-from dwplan.arguments import Array
 from dwplan.opencl import arrays, macros
 from dwplan.opencl.depthwise import Depthwise
 from dwplan.opencl.device import default_queue, describe_device, refuse_forked_child
 from dwplan.opencl.indirect import Indirect
 from dwplan.opencl.program import Launch
 from dwplan.opencl.strategy import Strategy
-from dwplan.problem import Problem
+from dwplan.spec import arguments, operands
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Problem
 
 STRATEGIES = (Depthwise.name, Indirect.name)
 MOST_LAUNCHES = 64  # remembered per layer
@@ -141,12 +141,12 @@ class DeviceLayer:
 def _pack(
     problem: Problem, strategy: Strategy, weights: Array, bias: Array | None
 ) -> tuple[Array, Array, Array]:
-    """The weights and the bias in the type of the sums, and the requantization multipliers."""
+    """The weights and the bias in the type of the sums, and the requantization requant_scales."""
     quantization, dtype = problem.quantization, macros.sum_type(problem)
-    multipliers = np.ones(1, np.float32)  # a kernel takes them even where it does not read them
+    requant_scales = np.ones(1, np.float32)  # a kernel takes them even where it does not read them
     if quantization is not None:
         weights = quantization.centred_weights(weights)
         if quantization.output is not None:
-            multipliers = np.resize(quantization.multipliers, problem.out_channels)
+            requant_scales = np.resize(quantization.requant_scales, problem.out_channels)
     start = np.zeros(problem.out_channels, dtype) if bias is None else bias.astype(dtype)
-    return np.array(strategy.pack(weights), dtype, order="C"), start, multipliers
+    return np.array(strategy.pack(weights), dtype, order="C"), start, requant_scales

@@ -9,7 +9,7 @@ import numpy as np
 
 from dwplan.opencl.arrays import Placement
 from dwplan.opencl.program import Macros
-from dwplan.problem import Axis, Problem
+from dwplan.spec.problem import Axis, Problem
 
 # Kernels count in 32 bits inside an image, and a tile may hang well over the end of an axis.
 LONGEST_AXIS = 2**28

@@ -34,10 +34,10 @@ static inline sum_t widen(input_t stored)
 // Unlike fmin and fmax, comparisons pass NaN on.
 #define LIMIT(value, low, high) ((value) < (low) ? (low) : (value) > (high) ? (high) : (value))
 
-static inline output_t finish(sum_t sum, __global const float *restrict multipliers, int channel)
+static inline output_t finish(sum_t sum, __global const float *restrict requant_scales, int channel)
 {
 #if QUANTIZED && REQUANTIZE
-    const float steps = rint(convert_float_rte(sum) * multipliers[channel]);
+    const float steps = rint(convert_float_rte(sum) * requant_scales[channel]);
     return (int)clamp(steps, (float)(LOW - OUTPUT_ZERO), (float)(HIGH - OUTPUT_ZERO)) + OUTPUT_ZERO;
 #elif QUANTIZED
     return sum;
@@ -79,13 +79,13 @@ static inline void read_inputs(sum_t *inputs, __global const input_t *restrict p
 
 // Finishes and writes OUTPUT_VECTOR channels of one pixel, from `channel` on.
 static inline void write_outputs(__global output_t *restrict pixel, const sum_t *sums,
-                                 __global const float *restrict multipliers, int channel)
+                                 __global const float *restrict requant_scales, int channel)
 {
     typedef PASTE(word, OUTPUT_VECTOR_BYTES) word_t;
     union { word_t word; output_t lanes[OUTPUT_VECTOR]; } stored;
 
     UNROLL for (int v = 0; v < OUTPUT_VECTOR; v++)
-        stored.lanes[v] = finish(sums[v], multipliers, channel + v);
+        stored.lanes[v] = finish(sums[v], requant_scales, channel + v);
 #if OUTPUT_ALIGNED
     *(__global word_t *)pixel = stored.word;
 #else

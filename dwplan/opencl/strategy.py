@@ -6,9 +6,9 @@ from typing import Protocol
 
 import pyopencl as cl
 
-from dwplan.arguments import Array
 from dwplan.opencl.arrays import Placement
 from dwplan.opencl.program import Grid, Macros
+from dwplan.spec.arguments import Array
 
 
 class Strategy(Protocol):
@@ -22,7 +22,7 @@ class Strategy(Protocol):
         """(kh, kw, depth, outputs) in the kernel's order, which the image size never changes."""
 
     def tables(self, queue: cl.CommandQueue) -> tuple[cl.Buffer, ...]:
-        """What the kernel takes after the weights, the bias and the multipliers."""
+        """What the kernel takes after the weights, the bias and the requant_scales."""
 
     def macros(self, x: Placement, y: Placement) -> Macros: ...
 

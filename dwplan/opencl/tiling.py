@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dwplan.opencl.macros import sum_type
 from dwplan.planner.views import axis_view, ceil_div, phase_count
-from dwplan.problem import Axis, Problem
+from dwplan.spec.problem import Axis, Problem
 
 TILE_LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28, 32)
 MOST_SUM_BYTES = 448  # of registers per item

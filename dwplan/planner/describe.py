@@ -12,7 +12,7 @@ from dwplan.planner.schedule import Layer, Schedule
 from dwplan.planner.tiles import real_taps
 from dwplan.planner.views import axis_view, phase_count
 from dwplan.planner.windows import Window
-from dwplan.problem import Axis, Problem
+from dwplan.spec.problem import Axis, Problem
 
 _MOST_ROWS = 4  # of views per axis; windows and layers get twice as many
 _AXIS_NAMES = ("rows", "columns", "channels")
@@ -121,7 +121,9 @@ def layer_summary(layer: Layer) -> list[str]:
     count = math.prod(len(spans.table) for spans in layer.spans)
     shape = " × ".join(f"{largest[axis]} {names[axis]}" for axis in layer.tiling.order)
     copies = f"{layer.offer.copies}, tile by tile" if layer.offer.copies else "none"
-    weights = "; the weights if x is off a cache line" * layer.offer.realigns
+    weights = "; the weights if x is off a cache line" * layer.offer.settings._asdict().get(
+        "realigns", False
+    )
     return fields(
         strategy=f"{layer.name}: {strategies.BY_NAME[layer.name].summary}",
         loops=loops(layer),

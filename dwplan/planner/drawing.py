@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.planner.schedule import Schedule
 from dwplan.planner.tiles import Cut, Spans
 from dwplan.planner.windows import Window
+from dwplan.spec.arguments import Array
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999")

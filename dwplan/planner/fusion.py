@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.planner import strategies
 from dwplan.planner.offer import TILE
 from dwplan.planner.schedule import Layer, Schedule
 from dwplan.planner.target import KIB, LEVEL_2_CACHE
 from dwplan.planner.views import ceil_div
-from dwplan.problem import Problem
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Problem
 
 MOST_STAGES = 8  # as in _windows.pxi
 SPILL = 1 / 20  # cycles per byte that leaves the core's caches between two layers
@@ -77,7 +77,8 @@ def _fused(candidates: Sequence[Layer | None]) -> Group | None:
     ):
         return None
     weights = sum(
-        layer.offer.weights_block * ceil_div(layer.problem.out_channels, layer.offer.channel_lanes)
+        layer.offer.packing.weights_block
+        * ceil_div(layer.problem.out_channels, layer.offer.channel_lanes)
         for layer in layers
     )
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.planner.views import ceil_div
-from dwplan.problem import Axis
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Axis
 
 
 def build_table(batch: int, rows: Axis, columns: Axis, tile: int) -> Array:

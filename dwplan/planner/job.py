@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.layouts import Layout
+from dwplan.spec.layouts import Layout
 
 
 class Algorithm(IntEnum):
@@ -36,12 +36,6 @@ class Buffers(NamedTuple):
     products: int = 0
     result: int = 0
     table: int = 0
-
-
-class Unfolding(NamedTuple):
-    channels_first: bool = False
-    transposes: bool = False
-    bias_column: bool = False
 
 
 def kind(dtype: np.dtype[Any]) -> int:

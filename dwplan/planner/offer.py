@@ -6,16 +6,15 @@ Costs are cycles per image, on a core that does two vector multiply-adds in each
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from dwplan.arguments import Array
-from dwplan.planner.job import Algorithm, Buffers, Unfolding
+from dwplan.planner.job import Algorithm, Buffers
+from dwplan.planner.packing import Packing
 from dwplan.planner.target import Arithmetic, Target
-from dwplan.planner.tiles import Cut, Step, Tiling, real_taps, shrink
-from dwplan.problem import Problem
+from dwplan.planner.tiles import Cut, Shrink, Tiling, real_taps, shrink
+from dwplan.spec.problem import Problem
 
 MULTIPLY_ADD = 0.5
 COPY = 1.6  # a vector converted to or from scratch
@@ -85,50 +84,39 @@ class Request:
         return " and ".join(parts)
 
 
+class Settings(Protocol):
+    """What only one family of loops reads. Its fields are those of that family's struct."""
+
+    @property
+    def family(self) -> str:
+        """The member of the Job struct that holds them."""
+
+    def register_tile(self) -> str:
+        """Its size, for people."""
+
+    def _asdict(self) -> dict[str, Any]: ...
+
+
 class Offer(NamedTuple):
     """A strategy's way to run a problem."""
 
     cost: float
     algorithm: Algorithm
-    arithmetic: Arithmetic
     tiling: Tiling
     buffers: Buffers
-    pack: Callable[[Problem, Offer, Array, Array | None], Array]
-    weights_block: int
+    packing: Packing
+    settings: Settings
     copies: str  # what a tile copies, for people
     group: int  # output channels that a tile either holds whole or stays within
     channel_lanes: int  # output channels in one vector
-    weights_line: int = 0
-    strip: int = 0
-    period: int = 0
-    panel: int = 1
-    fold: int = 1
-    terms: int = 1
-    runs: int = 1  # of adjacent inputs in a patch
-    turns: int = 1
     always_store: bool = False
     always_load: bool = False
-    realigns: bool = False  # vectors follow the cache lines of the arrays
     joins_channels: bool = False  # the loop gains from getting neighbouring tiles as one
     sideways: bool = False  # rows and columns trade places
-    unfolding: Unfolding = Unfolding()
 
     @property
-    def packing(self) -> tuple[object, ...]:
-        """Offers that agree on this can share packed weights."""
-        return (
-            self.pack,
-            self.arithmetic,
-            self.weights_block,
-            self.period,
-            self.panel,
-            self.fold,
-            self.terms,
-            self.runs,
-            self.turns,
-            self.sideways,
-            self.tiling.columns.skip,
-        )
+    def arithmetic(self) -> Arithmetic:
+        return self.packing.arithmetic
 
 
 def tile_work_limit(cycles: float) -> float:
@@ -157,7 +145,7 @@ class Draft(ABC):
         """What a tile needs at most, whatever the strides and type of the arrays turn out to be."""
 
     @abstractmethod
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[Shrink]:
         """How to shrink a whole view into a tile, the most harmless step first."""
 
     def scratch(self, height: int, width: int, units: int, /) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.planner import job, strategies
 from dwplan.planner.job import Buffers
 from dwplan.planner.offer import Offer, Request
@@ -18,9 +18,11 @@ from dwplan.planner.packing import is_scaled
 from dwplan.planner.tiles import Cut, channel_spans, spatial_spans
 from dwplan.planner.views import ceil_div
 from dwplan.planner.windows import Window, cut_windows, list_windows
-from dwplan.problem import PADDING_MODES
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import PADDING_MODES
 
 _SPARE = 3 * 64  # after each buffer, since loops run whole vectors past the end of scratch lines
+_IDLE_FAMILIES: dict[str, Any] = {name: defaultdict(int) for name in ("direct", "matrix", "unfold")}
 
 
 def padded_size(size: int) -> int:
@@ -44,7 +46,7 @@ class Layer:
         *self._offsets, self.scratch_size = accumulate(map(padded_size, offer.buffers), initial=0)
 
     def pack(self, weights: Array, bias: Array | None) -> Array:
-        return self.offer.pack(self.problem, self.offer, weights, bias)
+        return self.offer.packing.pack(self.problem, weights, bias)
 
     def job(self) -> dict[str, Any]:
         """The Job struct of job.pxd."""
@@ -62,18 +64,10 @@ class Layer:
             "channels": problem.channels,
             "depth": problem.depth,
             "multiplier": problem.multiplier,
-            "period": offer.period,
-            "panel": offer.panel,
-            "fold": offer.fold,
-            "weights_block": offer.weights_block,
-            "weights_line": offer.weights_line,
+            "weights_block": offer.packing.weights_block,
             "tile_channels": self.tiling.channels,
-            "strip": offer.strip,
-            "terms": offer.terms,
-            "turns": offer.turns,
             "always_store": offer.always_store,
             "always_load": offer.always_load,
-            "realigns": offer.realigns,
             "padding_mode": PADDING_MODES.index(problem.padding_mode),
             "curve": job.CURVES.index(curve),
             "scaled": is_scaled(problem),
@@ -83,7 +77,8 @@ class Layer:
             "input_zero": quantization.input[1] if quantization else 0,
             "output_zero": output_zero,
             "buffers": dict(zip(Buffers._fields, self._offsets, strict=True)),
-            "unfolding": offer.unfolding._asdict(),
+            **_IDLE_FAMILIES,
+            offer.settings.family: offer.settings._asdict(),
         }
 
 

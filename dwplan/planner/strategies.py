@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dwplan.planner import channels, dense, rows, winograd
+from dwplan.planner.direct import channels, rows
+from dwplan.planner.matrix import dense, winograd
 from dwplan.planner.offer import Offer, Request
 
 

@@ -10,6 +10,7 @@ from dwplan.planner.views import ceil_div
 
 KIB = 1024
 # Sizes that current cores have at least. They are fixed, so that plans are the same everywhere.
+CACHE_LINE = 64
 LEVEL_1_CACHE = 32 * KIB
 LEVEL_2_CACHE = 512 * KIB
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
 from dwplan.planner.views import ceil_div
-from dwplan.problem import Axis
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Axis
 
 ROWS, COLUMNS, CHANNELS = range(3)
 MOST_SPANS = 2**21  # per axis
@@ -55,7 +55,7 @@ class Cut(NamedTuple):
         return ceil_div(self.axis.out_size, self.out_step)
 
     @property
-    def tap(self) -> int:
+    def tap_step(self) -> int:
         """Steps of the tile's input between taps."""
         return 1 if self.views else self.period
 
@@ -66,7 +66,7 @@ class Cut(NamedTuple):
 
     @property
     def halo(self) -> int:
-        return (self.axis.kernel - 1) * self.tap
+        return (self.axis.kernel - 1) * self.tap_step
 
     def inputs(self, outputs: int, padded: bool) -> int:
         """The most inputs that a tile of `outputs` reads, counting padding or not."""
@@ -101,7 +101,7 @@ class Spans(NamedTuple):
     running_cost: Array  # from 0 to 1, with one entry more than the table
 
 
-class Step(NamedTuple):
+class Shrink(NamedTuple):
     """Shorten `axis` of a tile until its `measure` is within `limit`, but not below `least`."""
 
     axis: int
@@ -111,7 +111,7 @@ class Step(NamedTuple):
 
 
 def shrink(
-    sizes: list[int], steps: Iterable[Step], units: tuple[int, int, int] = (1, 1, 1)
+    sizes: list[int], steps: Iterable[Shrink], units: tuple[int, int, int] = (1, 1, 1)
 ) -> list[int]:
     """Shrink a tile of [rows, columns, channels]. Pieces come out even, in units if any fit."""
     whole = list(sizes)

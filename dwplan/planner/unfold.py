@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.activation import IDENTITY
-from dwplan.layouts import LAYOUTS, Layout, WeightsOrder
-from dwplan.planner.job import Algorithm, Buffers, Unfolding, form
+from dwplan.planner.job import Algorithm, Buffers, form
 from dwplan.planner.offer import Offer, Request, tile_work_limit
 from dwplan.planner.schedule import Layer, Schedule
-from dwplan.planner.target import Target
-from dwplan.planner.tiles import COLUMNS, ROWS, Cut, Step, Tiling, shrink
-from dwplan.problem import Axis, Problem
+from dwplan.planner.target import Arithmetic, Target
+from dwplan.planner.tiles import COLUMNS, ROWS, Cut, Shrink, Tiling, shrink
+from dwplan.spec.activation import IDENTITY
+from dwplan.spec.arguments import Array
+from dwplan.spec.layouts import LAYOUTS, Layout, WeightsOrder
+from dwplan.spec.problem import Axis, Problem
 
 _BYTES_PER_CYCLE = 24
 _LONGEST_TABLE = 12_000  # columns, such that their offsets and masks stay under 1 MiB
+
+
+class UnfoldSettings(NamedTuple):
+    channels_first: bool
+    transposes: bool
+    bias_column: bool
+
+    @property
+    def family(self) -> str:
+        return "unfold"
+
+    def register_tile(self) -> str:
+        return "transposed squares" if self.transposes else "copies"
+
+
+class _NoPacking(NamedTuple):
+    """The weights of im2col are the values of its padding and bias column, as they come."""
+
+    arithmetic: Arithmetic
+    weights_block: int = 0
+
+    def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
+        return weights
 
 
 class _UnfoldSchedule(Schedule):
@@ -52,20 +76,18 @@ def plan_unfold(
         return height * width / problem.pixels
 
     part = tile_work_limit(cycles)
-    steps = [Step(ROWS, 1, work, part), Step(COLUMNS, 64, work, part)]
+    steps = [Shrink(ROWS, 1, work, part), Shrink(COLUMNS, 64, work, part)]
     height, width, _ = shrink([rows.out_size, columns.out_size, 1], steps)
     transposes = channels_first and columns.stride <= 2 and width >= 4 and length <= _LONGEST_TABLE
     offer = Offer(
         cycles,
         Algorithm.UNFOLD,
-        target.arithmetic("float32"),
         Tiling(Cut(rows, False, height), Cut(columns, False, width), length),
         Buffers(arranged=64 * problem.taps, table=16 * length) if transposes else Buffers(),
-        pack=lambda _problem, _offer, values, _bias: values,
-        weights_block=0,
+        _NoPacking(target.arithmetic("float32")),
+        UnfoldSettings(channels_first, transposes, length > problem.taps * channels),
         copies="",
         group=length,
         channel_lanes=1,
-        unfolding=Unfolding(channels_first, transposes, length > problem.taps * channels),
     )
     return _UnfoldSchedule([Layer(Request(problem, target), "im2col", offer)])

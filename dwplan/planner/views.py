@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dwplan.arguments import integer
-from dwplan.problem import Axis
+from dwplan.spec.arguments import integer
+from dwplan.spec.problem import Axis
 
 MOST_VIEWS = 2**20  # to list; any number can run
 

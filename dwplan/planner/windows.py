@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwplan.arguments import Array
+from dwplan.spec.arguments import Array
 
 
 class Window(NamedTuple):

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 import dwplan
-from dwplan.activation import ActivationLike
-from dwplan.arguments import Array
+from dwplan.spec.activation import ActivationLike
+from dwplan.spec.arguments import Array
 
 FLOATS = (torch.float16, torch.float32, torch.float64)
 _SHAPES_KEPT = 8

@@ -1,0 +1,186 @@
+# Dense and grouped convolution as matrix products, of pixels by output channels.
+
+cdef enum:
+    SHORTEST_ZONE = 8
+
+
+cdef inline void list_addresses(
+    const char** table, const char* first, Py_ssize_t step, Py_ssize_t count
+) noexcept nogil:
+    """It writes whole vectors, so tables are filled in order and have room to spare."""
+    cdef addresses line = addresses_from(first, step)
+    cdef Py_ssize_t i
+    for i from 0 <= i < count by ADDRESSES:
+        store_addresses(table + i, line)
+        line = addresses_add(line, ADDRESSES * step)
+
+
+cdef inline Pixels pixels_of(
+    const Tile* tile, char* first, Py_ssize_t row, Py_ssize_t column, char** table
+) noexcept nogil:
+    """One address for each output of the tile. They need a table only where rows leave gaps."""
+    cdef Py_ssize_t i, columns = tile.columns.count
+    if tile.rows.count == 1 or row == columns * column:
+        return evenly_spaced(first, column)
+    for i in range(tile.rows.count):
+        list_addresses(<const char**>table + i * columns, first + i * row, column, columns)
+    return Pixels(table, 0, 0)
+
+
+cdef void address_inputs(
+    const Job* job, const Source* source, const char** table, const char* padding
+) noexcept nogil:
+    """The indirection table of a tile: the address that each tap of each pixel reads."""
+    cdef Footprint rows = source.rows, columns = source.columns
+    cdef Py_ssize_t ky, kx, i, j, row, column, first, end
+    cdef Py_ssize_t step = columns.stride * source.reals.column
+    cdef const char* start
+    for ky in range(job.rows.kernel):
+        for kx in range(job.columns.kernel):
+            column = kx * columns.tap_step
+            first = min(steps_to(columns.first - column, columns.stride), columns.outputs)
+            for i in range(rows.outputs):
+                row = i * rows.stride + ky * rows.tap_step
+                end = steps_to(columns.end - column, columns.stride)
+                if not rows.first <= row < rows.end:
+                    end = 0
+                start = source.reals.data + row * source.reals.row + column * source.reals.column
+                list_addresses(table, start, step, columns.outputs)
+                for j in range(first):
+                    table[j] = padding
+                for j in range(end, columns.outputs):
+                    table[j] = padding
+                table += columns.outputs
+
+
+cdef void list_zones(const Product* product, Py_ssize_t* ends) noexcept nogil:
+    """A block skips a tap only if all of its pixels can, so cut where long runs of them differ."""
+    cdef Py_ssize_t pixel, tap, start = 0
+    cdef char** table
+    for pixel in range(1, product.pixels):
+        for tap in range(product.taps):
+            table = product.x.table + tap * product.pixels + pixel
+            if (table[0] == product.padding) != ((table - 1)[0] == product.padding):
+                if pixel - start >= SHORTEST_ZONE:
+                    ends[0], start = pixel, pixel
+                    ends += 1
+                break
+    ends[0] = product.pixels
+
+
+cdef inline Py_ssize_t list_run(
+    Py_ssize_t* offsets, Py_ssize_t start, Py_ssize_t count, Py_ssize_t step
+) noexcept nogil:
+    """The offsets of `count` elements, or of the quads that hold them, and how many that makes.
+
+    A last quad may run past the end, where integer weights of zero do no harm.
+    """
+    cdef Py_ssize_t i
+    if DOT:
+        count, step = steps_to(count, 4), 4
+    for i in range(count):
+        offsets[i] = start + i * step
+    return count
+
+
+cdef Py_ssize_t list_patch(
+    const Job* job, const Source* source, Py_ssize_t* offsets
+) noexcept nogil:
+    """The columns of the im2col matrix, as offsets into padded input: it need not be written."""
+    cdef Tensor x = source.reals
+    cdef Py_ssize_t ky, kx, runs = job.columns.kernel, run = job.depth, count = 0
+    if DOT and source.columns.tap_step == 1:
+        runs, run = 1, runs * run
+    for ky in range(job.rows.kernel):
+        for kx in range(runs):
+            count += list_run(
+                offsets + count,
+                ky * source.rows.tap_step * x.row + kx * source.columns.tap_step * x.column,
+                run,
+                x.channel,
+            )
+    return count
+
+
+cdef inline void load_patches(const Tile* tile, Source* source) noexcept nogil:
+    """With padding. Offsets can follow any order, so a few planes need not be interleaved."""
+    cdef char* loaded = tile.scratch + tile.job.buffers.loaded
+    include_padding(&source.rows)
+    include_padding(&source.columns)
+    if not DOT and tile.x.column == item_size(tile.x.kind) and tile.job.depth <= LANES:
+        load(tile, source, planar(loaded, source.rows.extent, source.columns.extent))
+    else:
+        load_operands(tile, source, source.channels.count)
+
+
+cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_bytes) noexcept nogil:
+    """A tile holds whole groups, or whole panels of one."""
+    cdef const Job* job = tile.job
+    cdef Py_ssize_t width = min(tile.channels.count, job.multiplier)
+    cdef Py_ssize_t lanes = width * job.matrix.fold  # one panel holds a folded group
+    cdef Py_ssize_t group = tile.channels.start // job.multiplier
+    cdef Py_ssize_t vector = (tile.channels.start - group * job.multiplier) // LANES
+    cdef Py_ssize_t channel, y = product.y.base, size = item_size(product.y_kind)
+    vector += group * steps_to(job.multiplier * job.matrix.fold, LANES)
+    product.weights = tile.weights + vector * job.weights_block
+    product.lanes = min(width, LANES)
+    for group in range(tile.channels.count // width):
+        channel = 0
+        while channel < lanes:
+            product.y.base = y + (group * width + take_panel(&product, channel, lanes)) * size
+            multiply(&product)
+            product.weights += product.vectors * job.weights_block
+            channel += product.vectors * LANES
+        product.x.base += group_bytes
+
+
+cdef void find_operands(const Tile* tile, Product* product, char** table) noexcept nogil:
+    """Load what has to be loaded, and work out where each pixel's inputs are."""
+    cdef const Job* job = tile.job
+    cdef Source source = source_of(tile)
+    cdef char* padding = tile.scratch + job.buffers.arranged
+    cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.products)
+    cdef Py_ssize_t term
+    product.taps, product.offsets, product.zones, product.padding = 1, offsets, NULL, padding
+    if job.algorithm == IM2COL:
+        load_patches(tile, &source)
+        product.depth = list_patch(job, &source, offsets)
+    else:
+        if (DOT and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
+            load_operands(tile, &source, source.channels.count)
+        product.taps = job.rows.kernel * job.columns.kernel
+        product.depth = list_run(offsets, 0, job.depth // job.matrix.fold, job.matrix.fold * REAL_BYTES)
+    for term in range(1, job.matrix.terms):
+        memcpy(offsets + term * product.depth, offsets, product.depth * sizeof(Py_ssize_t))
+    product.depth *= job.matrix.terms
+
+    if product.taps == 1 and not reads_padding(&source):
+        product.x = pixels_of(
+            tile,
+            source.reals.data,
+            source.rows.stride * source.reals.row,
+            source.columns.stride * source.reals.column,
+            table,
+        )
+    else:
+        memset(padding, padding_byte(tile), source.channels.count * source.reals.channel)
+        address_inputs(job, &source, <const char**>table, padding)
+        product.x = Pixels(table, 0, 0)
+        if not DOT and source.columns.tap_step >= SHORTEST_ZONE and job.depth >= 4 * LANES:
+            product.zones = offsets + product.depth
+            list_zones(product, offsets + product.depth)
+
+
+cdef void dense_tile(const Tile* tile) noexcept nogil:
+    cdef const Job* job = tile.job
+    cdef Tensor result = result_of(tile, True)
+    # The product stays in scratch, for the next tile to use if it has the same input.
+    cdef Product* product = <Product*>(tile.scratch + job.buffers.table)
+    cdef char** table = <char**>(product + 1)
+    product.job, product.raw, product.y_kind = job, False, result.kind
+    product.pixels, product.far = tile.rows.count * tile.columns.count, tile.far
+    product.y = pixels_of(tile, result.data, result.row, result.column, table)
+    if not tile.same_input:
+        find_operands(tile, product, table + product.pixels + ADDRESSES)
+    multiply_groups(tile, product[0], job.depth * (1 if DOT else REAL_BYTES))
+    store(tile, result)

@@ -1,0 +1,1 @@
+# Running a program: the steps of a model, in one parallel region.

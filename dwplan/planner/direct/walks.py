@@ -1,0 +1,72 @@
+"""The ways in which strips of channel vectors can go through an image, and their costs."""
+
+from __future__ import annotations
+
+from itertools import product
+from math import gcd
+from typing import NamedTuple
+
+from dwplan.planner.direct import stencil
+from dwplan.planner.direct.stencil import CHUNK, STRIP
+from dwplan.planner.offer import MULTIPLY_ADD, Request
+from dwplan.planner.target import Arithmetic
+from dwplan.planner.tiles import Cut
+from dwplan.planner.views import ceil_div
+from dwplan.spec.problem import Problem
+
+
+class Walk(NamedTuple):
+    """Each has its own order of adding taps."""
+
+    sideways: bool = False  # strips run down the image's columns
+    dilated: bool = False  # their axis keeps its dilation, and is not split into views
+    skips: bool = False  # inputs that no output reads are left out; see Cut
+
+    def cuts(self, problem: Problem) -> tuple[Cut, Cut]:
+        """Across the strips and along them, as views."""
+        down, across = (
+            Cut(axis, views=True, skip=gcd(axis.stride, axis.dilation) if self.skips else 1)
+            for axis in problem.axes(self.sideways)
+        )
+        return down, across
+
+
+def walks_of(problem: Problem) -> list[Walk]:
+    can_skip = any(gcd(axis.stride, axis.dilation) > 1 for axis in (problem.rows, problem.columns))
+    walks = map(Walk._make, product((False, True), (False, True), {False, can_skip}))
+    return [walk for walk in walks if not walk.dilated or walk.cuts(problem)[1].period > 1]
+
+
+def cheapest(request: Request, arithmetic: Arithmetic, walks: list[Walk]) -> Walk:
+    """The plain walk suits the caches best, so another has to be a clear gain."""
+
+    def handicapped(walk: Walk) -> float:
+        handicap = (walk.sideways + walk.dilated - walk.skips) / 4
+        return vector_cost(request, arithmetic, walk) * (1 + handicap)
+
+    return min(walks, key=handicapped)
+
+
+def vector_cost(request: Request, arithmetic: Arithmetic, walk: Walk) -> float:
+    """Cycles for one vector of channels."""
+    problem, dots = request.problem, arithmetic.name == "dot"
+    down, across = walk.cuts(problem)
+    height, width, kernel = down.axis.out_size, across.axis.out_size, across.axis.kernel
+    taps_down, taps_across = request.real_taps[:: -1 if walk.sideways else 1]
+    strips = stencil.strip_count(across, arithmetic)
+    if walk.dilated:
+        strips = ceil_div(width, stencil.longest_strip(arithmetic))
+        chunks = min(strips * kernel, 2 * strips * taps_across / width)
+        lines = problem.depth * taps_down * (taps_across + 5 * chunks)
+        return lines + height * (strips * STRIP + chunks * CHUNK + width)
+    if stencil.can_roll(problem, down, across):
+        per_output = (4.5 if dots else 5.5) + 4.5 * (down.stride - 1)
+        return problem.pixels * per_output + strips * down.phases * 2 * STRIP
+    if not dots:
+        lines = problem.depth * taps_down / height
+        return height * stencil.strip_cost(across, taps_across, lines, arithmetic)
+    chunks = stencil.chunk_count(across)
+    weights = kernel + 3 * chunks
+    loads = chunks * width + strips * (kernel + weights)
+    line = 1.5 * MULTIPLY_ADD * max(loads, weights * width / 4)
+    return height * (problem.depth * down.axis.kernel * line + strips * STRIP + width)

@@ -1,0 +1,1 @@
+"""Convolution as matrix products of pixels by output channels."""

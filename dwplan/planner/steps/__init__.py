@@ -1,0 +1,1 @@
+"""Plan the steps between convolutions: elementwise programs, pooling, resizing and reductions."""

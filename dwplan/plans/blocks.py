@@ -1,0 +1,159 @@
+"""Several layers as one plan, fused wherever that keeps their tensors in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from dwplan.cpu import executors
+from dwplan.planner import describe, fusion
+from dwplan.plans.layer import LayerPlan
+from dwplan.plans.plan import CpuPlan, Plan
+from dwplan.spec import arguments, operands
+from dwplan.spec.arguments import Array, thread_count
+
+
+def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
+    """One plan that runs `plans` in turn. Each layer keeps its strategy, and so its bits.
+
+    Layers run together, a band of rows at a time, wherever the planner expects a gain from never
+    writing out the tensors between them. `describe()` shows its choice.
+
+    Parameters
+    ----------
+    plans : iterable of Plan
+        One or more CPU plans, each taking the shape, type and layout that the one before gives.
+    residual : bool
+        Add the block's input after the last activation, and before any rounding to float16.
+    """
+    if not isinstance(plans, Iterable):
+        raise TypeError(f"plans must be a list of plans, not {type(plans).__name__}")
+    if not isinstance(residual, (bool, np.bool_)):
+        raise TypeError(f"residual must be True or False, not {residual!r}")
+    layers: list[LayerPlan] = []
+    for index, plan in enumerate(plans):
+        if isinstance(plan, LayerPlan):
+            layers.append(plan)
+        elif isinstance(plan, BlockPlan) and not plan._residual:
+            layers += plan._layers
+        elif isinstance(plan, Plan):
+            raise ValueError(
+                f"plans[{index}] is on a device or adds a residual of its own, so it must run apart"
+            )
+        else:
+            raise TypeError(f"plans[{index}] must be a Plan, not {type(plan).__name__}")
+    if not layers:
+        raise ValueError("plans is empty, and a block needs at least one")
+    for index, (before, after) in enumerate(pairwise(layers)):
+        _check_joint(before, after, f"layer {index} gives {{}}, but layer {index + 1} takes {{}}")
+    if residual:
+        _check_joint(layers[-1], layers[0], "a residual adds the block's output {} to its input {}")
+        if layers[-1]._problems[0].quantization is not None:
+            raise ValueError("a residual needs floating-point layers, and the last is quantized")
+    return BlockPlan(tuple(layers), bool(residual))
+
+
+def _check_joint(before: LayerPlan, after: LayerPlan, message: str) -> None:
+    first, second = before._problems[0], after._problems[0]
+    given = f"{before.output_shape} {before.output_dtype} in {first.layout.name}"
+    taken = f"{after.input_shape} {after.dtype} in {second.layout.name}"
+    if (first.layout, first.output_shape(1)) != (second.layout, second.input_shape(1)):
+        raise ValueError(message.format(given, taken))
+    if before.output_dtype != after.dtype:
+        raise TypeError(message.format(given, taken))
+
+
+class BlockPlan(CpuPlan):
+    def __init__(self, layers: tuple[LayerPlan, ...], residual: bool) -> None:
+        asked = [layer._asked_threads for layer in layers if layer._asked_threads]
+        problems = [layer._problems[0] for layer in layers]
+        super().__init__(problems, layers[0].input_shape, min(asked, default=None))
+        self._layers, self._residual = layers, residual
+        self._schedules = fusion.plan_chain([layer._layer for layer in layers])
+        packed = (layer._packed[0] for layer in layers)
+        *self._earlier, (self._executor, self._packed) = (
+            (executors.bind(schedule), tuple(next(packed) for _ in schedule.layers))
+            for schedule in self._schedules
+        )
+        self._between = sum(
+            fusion.output_bytes(schedule.layers[-1].problem) for schedule in self._schedules[:-1]
+        )
+
+    @property
+    def name(self) -> str:
+        return ", ".join("+".join(layer.name for layer in s.layers) for s in self._schedules)
+
+    @property
+    def storage_size(self) -> int:
+        return sum(layer.storage_size for layer in self._layers)
+
+    @property
+    def workspace_size(self) -> int:
+        return self.n_threads * self._scratch_size() + self._batch * self._between
+
+    def _scratch_size(self) -> int:
+        last = self._schedules[-1]
+        sizes = [schedule.scratch_size for schedule in self._schedules]
+        return max(*sizes, last.scratch_size + last.residual_size * self._residual)
+
+    def run(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
+        threads = self._asked_threads if n_threads is None else thread_count(n_threads)
+        between = source = x if type(x) is np.ndarray else arguments.array("x", x)
+        for executor, packed in self._earlier:
+            between = executor.run(packed, between, None, threads)
+        residual = source if self._residual else None
+        return self._executor.run(self._packed, between, out, threads, residual)
+
+    __call__ = run
+
+    def run_window(self, x: Any, out: Any, thread_id: SupportsIndex) -> None:
+        source, target, (start, stop, _) = self._read_window(x, out, thread_id)
+        operands.check_output(self.output_shape, self.output_dtype, target)
+        if self._problems[0].layout.batched:
+            tiles = self._executor.schedule.tiles_per_image
+            images = slice(start // tiles, -(-stop // tiles))
+            source, target = source[images], target[images]
+            start, stop = start - images.start * tiles, stop - images.start * tiles
+        # Windows cannot wait for each other, so each makes its own images of layers left apart.
+        between = source
+        for executor, packed in self._earlier:
+            between = executor.run(packed, between, None, 1)
+        residual = source if self._residual else None
+        self._executor.run_tiles(self._packed, between, target, start, stop, residual)
+
+    def with_weights(self, weights: Any, bias: Any = None) -> Plan:
+        """The same block with other weights: a list of them, and of biases, one for each layer."""
+        count = len(self._layers)
+        biases = [None] * count if bias is None else bias
+        for name, values in (("weights", weights), ("bias", biases)):
+            if not isinstance(values, (list, tuple)) or len(values) != count:
+                raise ValueError(f"{name} of a block must be a list with one per layer ({count})")
+        return fuse(
+            map(LayerPlan.with_weights, self._layers, weights, biases), residual=self._residual
+        )
+
+    def with_input_shape(self, shape: Sequence[SupportsIndex]) -> Plan:
+        layers = []
+        for layer in self._layers:
+            layers.append(layer.with_input_shape(shape))
+            shape = layers[-1].output_shape
+        return fuse(layers, residual=self._residual)
+
+    def describe(self) -> str:
+        layers = describe.plural(len(self._layers), "layer")
+        return "\n".join(
+            [
+                f"Block of {layers}{', with a residual' * self._residual}",
+                *describe.totals(self._problems, self._batch, self.storage_size, self._between),
+                *describe.fields(loops=describe.loops(self._layers[-1]._layer)),
+                *describe.memory(self.storage_size, self._scratch_size()),
+                *describe.groups(self._schedules, self._batch),
+                *describe.windows(self.windows, self._executor.schedule),
+            ]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BlockPlan, (self._layers, self._residual)

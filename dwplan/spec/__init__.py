@@ -1,0 +1,1 @@
+"""What to compute: arguments, layouts, element types, activation, quantization, the problem."""
