@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from functools import cache
+from typing import Any
 
 from dwplan import _kernels
 from dwplan.planner.target import TARGETS, Arithmetic, Target
@@ -35,6 +36,13 @@ TARGET = _choose()
 def tile_loop(arithmetic: Arithmetic) -> object:
     """Import the one module that this needs, and never one that the CPU cannot run."""
     return importlib.import_module(f"dwplan._loops.{arithmetic.isa}_{arithmetic.name}").tile_loop
+
+
+@cache
+def step_loops() -> dict[str, Any]:
+    """The chosen instruction set's loops for the steps between layers, by name."""
+    loops: dict[str, Any] = importlib.import_module(f"dwplan._loops.{TARGET.name}_steps").LOOPS
+    return loops
 
 
 def show_config() -> None:
