@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.packing import Packing
 from dwplan.planner.target import Arithmetic, Target
 from dwplan.planner.tiles import Cut, Shrink, Tiling, real_taps, shrink
+from dwplan.spec.caching import cached_property
 from dwplan.spec.problem import Problem
 
 MULTIPLY_ADD = 0.5

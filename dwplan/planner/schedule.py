@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from dwplan.planner.tiles import Cut, channel_spans, spatial_spans
 from dwplan.planner.views import ceil_div
 from dwplan.planner.windows import Window, cut_windows, list_windows
 from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
 from dwplan.spec.problem import PADDING_MODES
 
 _SPARE = 3 * 64  # after each buffer, since loops run whole vectors past the end of scratch lines

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
 
 import numpy as np
@@ -18,6 +17,7 @@ from dwplan.plans import channels_last
 from dwplan.plans.plan import CpuPlan, Plan
 from dwplan.spec import arguments
 from dwplan.spec.arguments import Array, thread_count
+from dwplan.spec.caching import cached_property
 from dwplan.spec.problem import Options, Problem, make_problem
 
 if TYPE_CHECKING:

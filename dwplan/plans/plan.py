@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -15,6 +14,7 @@ from dwplan.planner.views import View, layer_views
 from dwplan.planner.windows import Window
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
 from dwplan.spec.problem import Problem
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from dwplan.spec import arguments
 from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from dwplan.spec import arguments, layouts
 from dwplan.spec.activation import IDENTITY, Activation, read_activation
 from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
 from dwplan.spec.layouts import Layout, WeightsOrder
 from dwplan.spec.quantization import Quantization
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from dwplan.spec import arguments
 from dwplan.spec.activation import Activation
 from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
 
 QUANTIZED_TYPES = (np.dtype(np.uint8), np.dtype(np.int8))
 

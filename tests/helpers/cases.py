@@ -7,13 +7,13 @@ case.check(case.plan().run(case.x))
 import json
 import random
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import reference
 
 import dwplan
+from dwplan.spec.caching import cached_property
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT.parent / "shared" / "workloads"
