@@ -3,6 +3,7 @@ from typing import Any
 
 from dwplan.planner.schedule import Schedule
 from dwplan.spec.arguments import Array
+from dwplan.spec.slots import Slot
 
 openmp_version: int
 cpu_features: dict[str, bool]
@@ -34,3 +35,27 @@ class Executor:
         residual: Array | None = None,
     ) -> None: ...
     def useful_threads(self, batch: int) -> int: ...
+
+class ProgramExecutor:
+    def __init__(self, capacity: int) -> None: ...
+    def add_loop(
+        self,
+        loop: object,
+        job: bytes,
+        slots: tuple[Slot, ...],
+        tiles: int,
+        sharers: int,
+        scratch_size: int,
+    ) -> None: ...
+    def add_layers(
+        self, executor: Executor, weights: tuple[Array, ...], slots: tuple[Slot, ...], sharers: int
+    ) -> None: ...
+    def run(
+        self,
+        program: Any,
+        arrays: list[Array],
+        slices: int,
+        slice_steps: tuple[int, ...],
+        n_threads: int | None,
+        arenas: Any,
+    ) -> None: ...

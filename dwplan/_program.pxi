@@ -1,1 +1,276 @@
 # Running a program: the steps of a model, in one parallel region.
+#
+# Threads work together on one slice of a batch, with a barrier between steps, or apart, each on
+# slices of its own. The GIL is taken back only between legs: to call NumPy or to look for Ctrl-C.
+
+from cython.parallel cimport parallel
+
+from dwplan._loops.steps.step cimport StepLoop
+
+
+cdef extern from * nogil:
+    """
+    #ifdef _OPENMP
+    #define team_barrier() _Pragma("omp barrier")
+    #else
+    #define team_barrier()
+    #define omp_get_thread_num() 0
+    #define omp_get_num_threads() 1
+    #endif
+    """
+    void team_barrier()
+    int omp_get_thread_num()
+    int omp_get_num_threads()
+
+
+cdef enum:
+    MOST_OPERANDS = 16
+    CONSTANT = -1  # in place of the index of a memory: the offset is the whole address
+
+
+cdef struct Address:
+    Py_ssize_t memory
+    Py_ssize_t offset
+
+
+cdef struct Memory:  # the arena, an input or an output
+    char* start
+    Py_ssize_t lane_step  # bytes from one thread's arena to the next
+    Py_ssize_t slice_step  # and from one slice of the batch to the next
+
+
+cdef struct Step:
+    StepLoop loop  # or NULL for convolutions, which `run` describes
+    const void* job
+    Py_ssize_t scratch_size
+    Run run
+    Address operands[MOST_OPERANDS]
+    Py_ssize_t operand_count
+    Py_ssize_t tiles
+    Py_ssize_t sharers  # the most threads that it can keep busy
+
+
+cdef struct Leg:  # steps that run without a return to Python: one of `parts` equal parts of each
+    const Step* first
+    const Step* end
+    Py_ssize_t part
+    Py_ssize_t parts
+
+
+cdef struct Lane:  # a slice of the batch, and the arena that serves it
+    const Memory* memories
+    Py_ssize_t arena
+    Py_ssize_t slice
+
+
+cdef inline Py_ssize_t start_in(const Memory* memory, Lane lane) noexcept nogil:
+    return lane.arena * memory.lane_step + lane.slice * memory.slice_step
+
+
+cdef int run_step(const Step* step, Lane lane, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """Tiles [first, end). Returns 1 if there was no memory for scratch."""
+    cdef char* operands[MOST_OPERANDS]
+    cdef const Memory* memory
+    cdef Py_ssize_t i
+    cdef Run run
+    operands[0] = operands[1] = operands[2] = NULL
+    for i in range(step.operand_count):
+        operands[i] = <char*>step.operands[i].offset
+        if step.operands[i].memory != CONSTANT:
+            memory = lane.memories + step.operands[i].memory
+            operands[i] = memory.start + start_in(memory, lane) + step.operands[i].offset
+    if step.loop == NULL:
+        run = step.run
+        run.x.image.data, run.y.image.data = operands[0], operands[1]
+        run.residual.image.data = operands[2]
+        return execute_window(&run, first, end)
+    cdef char* scratch = thread_scratch(step.scratch_size)
+    if scratch == NULL:
+        return 1
+    step.loop(step.job, operands, first, end, scratch)
+    return 0
+
+
+cdef inline Py_ssize_t part_of(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts) noexcept nogil:
+    """Where that one of so many equal parts starts."""
+    return count // parts * part + count % parts * part // parts
+
+
+cdef int run_leg(Leg leg, Lane lane, int rank, int team) noexcept nogil:
+    """This thread's share of each step. All `team` threads must call it."""
+    cdef const Step* step = leg.first
+    cdef Py_ssize_t sharers, first, end, pieces
+    cdef int failures = 0
+    cdef uint64_t mode = get_float_mode()
+    set_float_mode(PLAIN_FLOAT_MODE)
+    while step < leg.end:
+        sharers = min(step.sharers, team)
+        pieces = sharers * leg.parts
+        if rank < sharers:
+            first = part_of(step.tiles, rank * leg.parts + leg.part, pieces)
+            end = part_of(step.tiles, rank * leg.parts + leg.part + 1, pieces)
+            failures += run_step(step, lane, first, end) if first < end else 0
+        step += 1
+        # The first thread needs no barrier between two steps that it runs alone.
+        if team > 1 and step < leg.end and (sharers > 1 or step.sharers > 1):
+            team_barrier()
+    set_float_mode(mode)
+    return failures
+
+
+cdef int run_lane(
+    Leg leg, Lane lane, Py_ssize_t rounds, Py_ssize_t step, int rank, int team
+) noexcept nogil:
+    """The leg on so many slices, `step` apart."""
+    cdef Py_ssize_t i
+    cdef int failures = 0
+    for i in range(rounds):
+        if team > 1 and i > 0:
+            team_barrier()
+        failures += run_leg(leg, lane, rank, team)
+        lane.slice += step
+    return failures
+
+
+cdef int run_together(Leg leg, Lane lane, Py_ssize_t rounds, int threads) noexcept nogil:
+    cdef int64_t failures = 0
+    if threads == 1:
+        return run_lane(leg, lane, rounds, 1, 0, 1)
+    with parallel(num_threads=threads):
+        if run_lane(leg, lane, rounds, 1, omp_get_thread_num(), omp_get_num_threads()):
+            atomic_add(&failures, 1)
+    return failures
+
+
+cdef int run_apart(Leg leg, Lane lane, Py_ssize_t rounds, int lanes) noexcept nogil:
+    cdef int i, failures = 0
+    for i in prange(lanes, num_threads=lanes, schedule="static", chunksize=1):
+        failures += run_lane(leg, Lane(lane.memories, i, lane.slice + i), rounds, lanes, 0, 1)
+    return failures
+
+
+cdef cnp.ndarray stand_in(slot):
+    """An array with the slot's shape and strides, to bind. Its data must never be touched."""
+    cdef cnp.npy_intp[4] shape, strides
+    cdef int axis, ndim = len(slot.shape)
+    cdef cnp.dtype dtype = slot.dtype
+    for axis in range(min(ndim, 4)):
+        shape[axis], strides[axis] = slot.shape[axis], slot.strides[axis]
+    Py_INCREF(dtype)  # the call takes a reference
+    return PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, dtype, min(ndim, 4), shape, strides, <void*>ALIGNMENT,
+        cnp.NPY_ARRAY_WRITEABLE, NULL,
+    )
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class ProgramExecutor:
+    """Steps bound to their loops, in the order in which they were added."""
+
+    cdef Step* steps
+    cdef Py_ssize_t count, capacity
+    cdef list kept  # whatever the steps point into
+
+    def __cinit__(self, Py_ssize_t capacity):
+        self.capacity, self.kept = capacity, []
+        self.steps = <Step*>calloc(capacity + 1, sizeof(Step))
+        if self.steps == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.steps)
+
+    def add_loop(self, loop, bytes job, tuple slots, tiles, sharers, scratch_size):
+        cdef Step* step = self.add(slots, tiles, sharers)
+        step.loop = <StepLoop>PyCapsule_GetPointer(loop, b"dwplan step loop")
+        step.job, step.scratch_size = <const char*>job, scratch_size
+        self.kept.append(job)
+
+    def add_layers(self, Executor executor, tuple weights, tuple slots, sharers):
+        """The slots are the input, the output and any residual."""
+        cdef cnp.ndarray x = executor.read_input(stand_in(slots[0]))
+        cdef cnp.ndarray y = executor.read_output(stand_in(slots[1]), len(x))
+        cdef Run run = executor.bind(weights, x, y, stand_in(slots[2]) if slots[2:] else None)
+        self.add(slots, run.tiles, sharers).run = run
+        self.kept += executor, weights
+
+    cdef Step* add(self, tuple slots, Py_ssize_t tiles, Py_ssize_t sharers) except NULL:
+        cdef Step* step = self.steps + self.count
+        cdef Address* address = step.operands
+        if self.count == self.capacity or len(slots) > MOST_OPERANDS:
+            raise OverflowError("a program has more steps or operands than it has room for")
+        for slot in slots:
+            buffer, address.offset = slot[0], slot[1]
+            if cnp.PyArray_Check(buffer):
+                address.memory = CONSTANT
+                address.offset += <Py_ssize_t>cnp.PyArray_BYTES(buffer)
+                self.kept.append(buffer)
+            else:
+                address.memory = buffer.memory
+                address.offset += <Py_ssize_t>buffer.start
+            address += 1
+        step.operand_count, step.tiles, step.sharers = len(slots), tiles, min(sharers, tiles)
+        self.count += 1
+        return step
+
+    def run(self, program, list arrays, Py_ssize_t slices, tuple slice_steps, n_threads, arenas):
+        """`arrays` are the inputs and outputs, whose slices lie `slice_steps` apart."""
+        cdef Py_ssize_t useful = int(slices * program.useful_threads)
+        if n_threads is not None or useful <= 1:
+            threads = min(useful, n_threads, visible_processors()) if useful > 1 else 1
+            return self.run_slices(program, arrays, slices, slice_steps, threads, arenas)
+        try:
+            threads = min(useful, join_default_runs())
+            return self.run_slices(program, arrays, slices, slice_steps, threads, arenas)
+        finally:
+            leave_default_runs()
+
+    cdef run_slices(
+        self, program, list arrays, Py_ssize_t slices, tuple slice_steps, int threads, arenas
+    ):
+        """Apart while there is a slice for every thread, and then together."""
+        cdef Py_ssize_t i, lanes, rounds, arena_size = program.arena_size
+        cdef Py_ssize_t most_rounds = program.rounds_per_leg
+        cdef Memory* memories = <Memory*>calloc(len(arrays) + 1, sizeof(Memory))
+        cdef Lane lane = Lane(memories, 0, 0)
+        if memories == NULL:
+            raise MemoryError
+        try:
+            arrays = [arenas.take(arena_size * (threads if slices >= threads else 1)), *arrays]
+            for i in range(len(arrays)):
+                memories[i].start = cnp.PyArray_BYTES(arrays[i])
+                memories[i].slice_step = slice_steps[i - 1] if i and slices > 1 else 0
+            memories.lane_step = arena_size
+            while lane.slice < slices:
+                lanes = threads if slices - lane.slice >= threads else 1
+                rounds = min((slices - lane.slice) // lanes, most_rounds)
+                self.run_legs(program.legs, arrays, lane, lanes, rounds, threads)
+                lane.slice += lanes * rounds
+            arenas.give_back(arrays[0])
+        finally:
+            free(memories)
+
+    cdef run_legs(
+        self, list legs, list arrays, Lane lane, int lanes, Py_ssize_t rounds, int threads
+    ):
+        cdef Leg leg
+        cdef Lane each
+        cdef Py_ssize_t first, end, i
+        cdef int failures
+        for entry in legs:
+            PyErr_CheckSignals()
+            if callable(entry):
+                for i in range(lanes):
+                    each = Lane(lane.memories, i, lane.slice + i)
+                    entry(arrays, [start_in(lane.memories + m, each) for m in range(len(arrays))])
+                continue
+            first, end, leg.part, leg.parts = entry
+            leg.first, leg.end = self.steps + first, self.steps + end
+            with nogil:
+                if lanes > 1:
+                    failures = run_apart(leg, lane, rounds, lanes)
+                else:
+                    failures = run_together(leg, lane, rounds, threads)
+            if failures:
+                raise MemoryError("no memory for a thread's scratch")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +16,11 @@ Shape: TypeAlias = tuple[int, ...]
 class Buffer:
     """Memory that a run provides: an input, an output, or a part of the arena."""
 
-    __slots__ = ("size",)
+    __slots__ = ("memory", "size", "start")
+
+    # A program sets these when it places its buffers.
+    memory: int  # 0 for the arena, and then the inputs and the outputs
+    start: int
 
     def __init__(self, size: int) -> None:
         self.size = size  # in bytes
@@ -52,7 +56,7 @@ class Slot(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def transpose(self, axes: Iterable[int]) -> Slot:
+    def transpose(self, axes: Sequence[int]) -> Slot:
         buffer, offset, shape, strides, dtype = self
         return Slot(
             buffer,
