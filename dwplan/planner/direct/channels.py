@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dwplan.planner.direct import cache_lines, packing, stencil, walks
+from dwplan.planner.direct import cache_lines, long_kernels, packing, stencil, walks
 from dwplan.planner.direct.cache_lines import BAND, pixel_bytes
 from dwplan.planner.direct.settings import DirectSettings
 from dwplan.planner.direct.stencil import MOST_SCRATCH, SPREAD
@@ -68,6 +68,8 @@ class _Channels(Draft):
         self.walk = walk or walks.cheapest(request, arithmetic, suitable)
         self.cycles = self.units * walks.vector_cost(request, arithmetic, self.walk)
         self.rows, self.columns = self._cuts()
+        weights_bytes = problem.taps * problem.depth * arithmetic.vector_bytes
+        self.cycles *= long_kernels.slowdown(weights_bytes, self.rows)
         self.algorithm = self._register_tile()
         self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
         self.strip = stencil.longest_strip(arithmetic)
@@ -166,8 +168,12 @@ class _Channels(Draft):
         )
 
     def steps(self) -> list[Shrink]:
+        steps = self._steps_with_loads() if self.loads else self._steps_in_place()
+        if long_kernels.is_long(self.problem):
+            height, width = 4 * self.rows.tap_step, self.strip * self.columns.tap_step
+            return steps + long_kernels.last_steps(self, height, width, 1)
         return [
-            *(self._steps_with_loads() if self.loads else self._steps_in_place()),
+            *steps,
             Shrink(COLUMNS, max(self.strip, 2 * self.columns.halo), self.scratch, MOST_SCRATCH),
             Shrink(CHANNELS, 1, self.scratch, MOST_SCRATCH),
             Shrink(ROWS, 1, self.scratch, MOST_SCRATCH),

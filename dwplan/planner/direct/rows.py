@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import gcd
 
-from dwplan.planner.direct import packing, stencil
+from dwplan.planner.direct import long_kernels, packing, stencil
 from dwplan.planner.direct.settings import DirectSettings
 from dwplan.planner.direct.stencil import MOST_SCRATCH, SPREAD, STRIP
 from dwplan.planner.job import Algorithm, Buffers
@@ -29,7 +29,7 @@ def rows(request: Request) -> Offer | str:
     if few and problem.out_channels > 1 and not request.planar:
         offers.append(_Rows(request, period=problem.out_channels).offer())
     best = min(offers, key=lambda offer: offer.cost)
-    if problem.depth > 1 and sum(best.buffers) > MOST_SCRATCH:
+    if problem.depth > 1 and sum(best.buffers) > MOST_SCRATCH and not long_kernels.is_long(problem):
         return "the input channels of one group would not fit in scratch"
     return best
 
@@ -58,6 +58,9 @@ class _Rows(Draft):
         self.row_vectors = arithmetic.vectors(across.out_size * period)
         self.algorithm, per_plane = self._cheapest_loop()
         self.cycles = self.units * per_plane
+        if period > 1:
+            weights_bytes = problem.taps * problem.depth * arithmetic.vector_bytes
+            self.cycles *= long_kernels.slowdown(weights_bytes, self.rows)
 
         # Spreading gives each output lane its input channel, and takes a stride out of a row.
         # The rolling loop does both in registers.
@@ -66,6 +69,7 @@ class _Rows(Draft):
         self.spreads = unmatched and not rolls
         self.runs = min(stride // gcd(stride, self.columns.tap_step), across.kernel)
         self.always_load = self.algorithm == Algorithm.ROWS_ALONG and across.kernel >= MANY_MASKS
+        self.always_load |= down.kernel >= long_kernels.LONG_KERNEL  # packs its many rows close
         masked = arithmetic.masks and (period == 1 or rolls) and not self.always_load
         self.loads = not masked or self.spreads or self.padded or self.transposed
         self.loads |= request.converts_input or self.columns.in_step > 1
@@ -144,13 +148,19 @@ class _Rows(Draft):
         def thinnest(height: int, width: int, _: int) -> int:
             return scratch(height, width, fewest)
 
-        return [
+        steps = [
             Shrink(ROWS, max(strip, 2 * rows.halo), thinnest, near),
             Shrink(COLUMNS, long_row, thinnest, near),
             Shrink(CHANNELS, fewest, scratch, near),
             Shrink(CHANNELS, fewest, work, 1),
             Shrink(ROWS, max(strip, rows.halo), work, 1),
             Shrink(COLUMNS, long_row, work, 1),
+        ]
+        if long_kernels.is_long(self.problem):
+            width = lanes * (8 if self.algorithm == Algorithm.ROWS_ALONG else 2)
+            return steps + long_kernels.last_steps(self, strip, width, lanes / self.period)
+        return [
+            *steps,
             Shrink(COLUMNS, max(2 * lanes, columns.halo), scratch, LEVEL_2_CACHE),
             Shrink(ROWS, 1, scratch, MOST_SCRATCH),
             Shrink(CHANNELS, 1, scratch, MOST_SCRATCH),
