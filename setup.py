@@ -1,10 +1,14 @@
-"""Build the executor, and the tile loops once per instruction set and arithmetic."""
+"""Build the executor, and the modules of loops that dwplan/planner/capabilities.py lists."""
 
 import os
 import platform
+import re
+import runpy
 import sysconfig
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy
 from Cython.Build import cythonize
@@ -12,17 +16,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
-AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
-AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-# The flags of each instruction set, and those that add its 8-bit dot product.
-X86 = {"baseline": ([], []), "avx2": (AVX2, []), "avx512": (AVX512, ["-mavx512vnni"])}
-ARM = {"baseline": ([], []), "neon": ([], ["-march=armv8.2-a+dotprod"])}
-ARITHMETICS = {
-    "float32": (4, 0),
-    "float64": (8, 0),
-    "dot": (4, 1),
-    "steps": (4, 0),
-}  # REAL_BYTES, DOT
+# The package cannot be imported before it is built, so its table of modules is run by itself.
+CAPABILITIES = SimpleNamespace(**runpy.run_path("dwplan/planner/capabilities.py"))
 
 # Only the multiply-adds that the loops spell out may be fused, or bits would follow the compiler.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing", "-Wno-unused-function"]
@@ -55,27 +50,56 @@ DIRECTIVES = {
 }
 
 
+def settle_platform() -> str:
+    """The platform to build for. On macOS, make the compiler and the wheel's tag agree with it.
+
+    A universal Python compiles for two architectures at once, but their loops differ.
+    """
+    name = sysconfig.get_platform()
+    if not name.startswith("macosx"):
+        return name
+    system, _, default = name.rpartition("-")
+    asked = set(re.findall(r"-arch\s+(\S+)", os.environ.get("ARCHFLAGS", "")))
+    if len(asked) > 1:
+        raise SystemExit("dwplan builds for one architecture at a time: name one in ARCHFLAGS")
+    (machine,) = asked or {default if default in ("x86_64", "arm64") else platform.machine()}
+    os.environ["ARCHFLAGS"] = f"-arch {machine}"
+    os.environ["_PYTHON_HOST_PLATFORM"] = f"{system}-{machine}"
+    return f"{system}-{machine}"
+
+
+def feature_flags(architecture: str, features: tuple[str, ...]) -> list[str]:
+    if architecture == CAPABILITIES.ARM:
+        return ["+".join(["-march=armv8.2-a", *features])] if features else []
+    return [f"-m{feature}" for feature in features]
+
+
+def loop_module(name: str, source: str, row: Any, architecture: str) -> Extension:
+    return Extension(
+        f"dwplan._loops.{name}",
+        [f"dwplan/_loops/{source}"],
+        include_dirs=["dwplan/_loops", "dwplan/_loops/simd"],
+        depends=["dwplan/planner/capabilities.py", *map(str, Path("dwplan/_loops").rglob("*.h"))],
+        define_macros=[
+            ("ISA_HEADER", f'"{row.isa.name}.h"'),
+            ("REAL_BYTES", str(row.numbers.lane_bytes)),
+            ("OPERAND_BYTES", str(row.numbers.operand_bytes)),
+            ("INTEGER_SUMS", str(int(row.numbers.integer_sums))),
+            ("PRODUCTS_PER_LANE", str(row.products_per_lane)),
+            ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
+        ],
+        extra_compile_args=FLAGS + feature_flags(architecture, row.features),
+    )
+
+
 def loop_modules() -> list[Extension]:
-    arm = any(name in sysconfig.get_platform() for name in ("aarch64", "arm64"))
-    if "universal" in sysconfig.get_platform():
-        arm = platform.machine() == "arm64"
-    sources = [str(path) for path in Path("dwplan/_loops").rglob("*") if path.suffix == ".h"]
-    return [
-        Extension(
-            f"dwplan._loops.{isa}_{arithmetic}",
-            [f"dwplan/_loops/{'steps/steps' if arithmetic == 'steps' else 'loops'}.pyx"],
-            include_dirs=["dwplan/_loops", "dwplan/_loops/simd"],
-            depends=sources,
-            define_macros=[
-                ("ISA_HEADER", f'"{isa}.h"'),
-                ("REAL_BYTES", str(real_bytes)),
-                ("DOT", str(dot)),
-                ("CYTHON_INLINE", "inline __attribute__((always_inline))"),
-            ],
-            extra_compile_args=FLAGS + flags + (dot_flags if dot else []),
-        )
-        for isa, (flags, dot_flags) in (ARM if arm else X86).items()
-        for arithmetic, (real_bytes, dot) in ARITHMETICS.items()
+    """The tile loops of each row, and the step loops of each instruction set, in float32."""
+    architecture = CAPABILITIES.architecture_of(settle_platform())
+    rows = [row for row in CAPABILITIES.MODULES if architecture in row.isa.architectures]
+    return [loop_module(row.name, "loops.pyx", row, architecture) for row in rows] + [
+        loop_module(f"{row.isa.name}_steps", "steps/steps.pyx", row, architecture)
+        for row in rows
+        if row.numbers == CAPABILITIES.FLOAT32
     ]
 
 

@@ -6,7 +6,8 @@ from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Slot
 
 openmp_version: int
-cpu_features: dict[str, bool]
+cpu_words: dict[str, int]
+REPORT: dict[str, dict[str, int]]
 
 def default_threads() -> int: ...
 def set_cpu_quota(quota: int) -> None: ...

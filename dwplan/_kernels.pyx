@@ -14,6 +14,9 @@ from libc.string cimport memmove
 
 from dwplan._loops.job cimport Job, Kind, Realigned, Span, Tensor, Tile, TileLoop
 
+from functools import lru_cache
+
+from dwplan.planner import contract, thresholds
 from dwplan.spec import arguments, operands
 
 cnp.import_array()
@@ -22,9 +25,9 @@ cnp.import_array()
 cdef extern from "machine.h" nogil:
     enum:
         PLAIN_FLOAT_MODE
-    bint cpu_has_avx2()
-    bint cpu_has_avx512()
-    bint cpu_has_dot()
+    uint64_t cpuid(unsigned leaf, int index)  # of eax, ebx, ecx and edx
+    uint64_t xcr0()
+    uint64_t hwcap()
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
     void finish_streaming()
@@ -49,16 +52,13 @@ cdef extern from "numpy/arrayobject.h":
 
 cdef enum:
     ALIGNMENT = 64
-    PAGE = 4096
-    # From an input to its output, within a page. It is short of half of one, so that stores trail
-    # loads also where pixels are half a page apart.
-    OUTPUT_LEAD = PAGE // 2 - 4 * ALIGNMENT
-    CYCLES_PER_THREAD = 10_000  # less work than this does not pay for waking a thread
-    CYCLES_PER_SLICE = 200_000_000  # between checks for Ctrl-C
-    # Bytes of output from which streaming stores win even when the next layer reads them.
-    LARGE_OUTPUT = 8 << 20
-    LARGE_SHARED_OUTPUT = 16 << 20  # several threads together get more out of a cache
-    MOST_REMEMBERED_CUTS = 64
+
+cdef Py_ssize_t PAGE = thresholds.PAGE, OUTPUT_LEAD = thresholds.OUTPUT_LEAD
+cdef Py_ssize_t CYCLES_PER_THREAD = thresholds.CYCLES_PER_THREAD
+cdef Py_ssize_t CYCLES_PER_SLICE = thresholds.CYCLES_PER_SLICE
+cdef Py_ssize_t LARGE_OUTPUT = thresholds.LARGE_OUTPUT
+cdef Py_ssize_t LARGE_SHARED_OUTPUT = thresholds.LARGE_SHARED_OUTPUT
+cdef Py_ssize_t FAR_TRAFFIC = thresholds.FAR_TRAFFIC, LARGE_TRAFFIC = thresholds.LARGE_TRAFFIC
 
 
 cdef inline char* aligned(char* p) noexcept nogil:
@@ -70,11 +70,28 @@ include "_windows.pxi"
 include "_program.pxi"
 
 openmp_version = OPENMP_VERSION
-cpu_features = {
-    "avx2": cpu_has_avx2(),
-    "avx512": cpu_has_avx512(),
-    "dot": cpu_has_dot(),
+cpu_words = {  # cpu/features.py knows their bits
+    "cpuid 1 ecx": cpuid(1, 2),
+    "cpuid 7 ebx": cpuid(7, 1),
+    "cpuid 7 ecx": cpuid(7, 2),
+    "xcr0": xcr0(),
+    "hwcap": hwcap(),
 }
+REPORT = {
+    "constants": {"MOST_STAGES": MOST_STAGES, "CACHE_LINE": ALIGNMENT},
+    "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile)},
+}
+contract.check_executor(REPORT)
+
+cdef Job zeroed_job  # as every static variable is
+cdef dict JOB_FIELDS = zeroed_job
+cdef dict ZEROED_PARTS = {name: part for name, part in JOB_FIELDS.items() if type(part) is dict}
+
+
+cdef Job job_of(dict fields) except *:
+    """The planner gives the settings of one family only, so the others' stay zero."""
+    contract.check_fields(fields, JOB_FIELDS)
+    return {**ZEROED_PARTS, **fields}
 
 
 cdef struct Form:  # what an array must be like, but for its batch size
@@ -124,7 +141,10 @@ cdef inline Batch batch_of(cnp.ndarray array, const Form* form) noexcept:
 
 
 cdef inline bint is_nested(cnp.ndarray array) noexcept:
-    """Whether each axis steps over all of the next, as in any slice of a contiguous array."""
+    """Whether each axis steps over all of the next, as in any slice of a contiguous array.
+
+    Such an array cannot overlap itself. Others get the full test, in operands.check_output.
+    """
     cdef Py_ssize_t covered = cnp.PyArray_ITEMSIZE(array)
     cdef int axis
     for axis in range(cnp.PyArray_NDIM(array) - 1, -1, -1):
@@ -163,7 +183,7 @@ cdef double bytes_of(const Form* form, Py_ssize_t batch, cnp.dtype dtype) noexce
 cdef cnp.ndarray new_array(
     Form form, Py_ssize_t batch, cnp.dtype dtype, size_t place_in_page, size_t place_in_line
 ):
-    """Like np.empty, but placed, since vectors that straddle two cache lines cost up to double.
+    """Like np.empty, but aligned: a vector that straddles two cache lines costs up to double.
 
     A large array also gets its place in a page. Allocators would give input and output the same
     one, where they share cache sets and loads seem to depend on recent stores.
@@ -205,12 +225,13 @@ cdef class Executor:
     cdef cnp.dtype output_dtype
     cdef double cycles_per_image
     cdef Py_ssize_t residual_size
-    cdef dict cuts
+    cdef object cut  # schedule.cut, with its recent answers kept
 
     def __init__(self, schedule, loops):
         cdef Stage* stage
         cdef int axis
-        self.schedule, self.cuts = schedule, {}  # the schedule keeps the tables below alive
+        self.schedule = schedule  # which keeps the tables below alive
+        self.cut = lru_cache(maxsize=64)(schedule.cut)
         self.x_form, self.y_form = schedule.forms()
         self.output_dtype, self.cycles_per_image = schedule.output_dtype, schedule.cost
         self.template.stages, self.template.stage_count = self.stages, len(loops)
@@ -220,7 +241,7 @@ cdef class Executor:
         self.template.scratch_size = schedule.scratch_size
         for index, (layer, loop, held) in enumerate(zip(schedule.layers, loops, schedule.held)):
             stage = &self.stages[index]
-            stage.job = layer.job()
+            stage.job = job_of(layer.job())
             stage.loop = <TileLoop>PyCapsule_GetPointer(loop, b"dwplan tile loop")
             stage.order, stage.shares_input = layer.tiling.order, layer.shares_input
             stage.joins_channels = layer.offer.joins_channels
@@ -329,11 +350,7 @@ cdef class Executor:
         cdef Py_ssize_t index, count = 1
         cdef int failures
         if threads > 1 and whole[1] > 1:
-            cut = self.cuts.get((batch, threads))
-            if cut is None:
-                if len(self.cuts) >= MOST_REMEMBERED_CUTS:
-                    self.cuts.clear()
-                cut = self.cuts[batch, threads] = self.schedule.cut(batch, threads)
+            cut = self.cut(batch, threads)
             bounds, count = <int64_t*>cnp.PyArray_DATA(cut), len(cut) - 1
         if count == 1:
             run.large_output = run.output_size >= LARGE_OUTPUT

@@ -2,9 +2,6 @@
 
 cdef enum:
     MOST_STAGES = 8
-    # Bytes of input and output from which a window outgrows its core's caches, and a run them all.
-    FAR_TRAFFIC = 3 << 20
-    LARGE_TRAFFIC = 24 << 20
 
 
 cdef struct Stage:  # one layer
@@ -14,24 +11,24 @@ cdef struct Stage:  # one layer
     Py_ssize_t counts[3]
     int order[3]  # those axes, outermost first
     bint shares_input  # tiles that differ only in their channels read the same input
-    bint joins_channels  # its loop is faster on such tiles when it gets them as one
-    Py_ssize_t most_rows  # that its buffers hold
+    bint joins_channels  # its loop is faster on neighbouring spans of channels taken as one
+    Py_ssize_t most_rows  # of a tile: its buffers hold no more
     Tensor held  # in a fused block, the rows that it keeps for the next stage
     Py_ssize_t held_offset
 
 
 cdef struct Batch:
     Tensor image
-    Py_ssize_t step
+    Py_ssize_t step  # bytes between images
 
 
-cdef struct Run:
+cdef struct Run:  # a schedule, bound to its arrays
     const Stage* stages
     Py_ssize_t stage_count
     const Span* bands  # [band][stage]: the rows of each stage that a band of a fused block needs
     Py_ssize_t tiles_per_image
     Py_ssize_t scratch_size
-    Py_ssize_t residual_size  # of more scratch after that, if there is a residual
+    Py_ssize_t residual_size  # bytes of further scratch, if a residual is added
     const char* weights[MOST_STAGES]
     Py_ssize_t output_size
     Py_ssize_t traffic  # bytes of input and output
@@ -74,7 +71,10 @@ cdef inline Place place_of(const Stage* stage, Py_ssize_t number) noexcept nogil
 cdef inline Py_ssize_t take_tiles(
     const Run* run, Tile* tile, Place* place, Py_ssize_t most
 ) noexcept nogil:
-    """Aim at the tile in `place`, joined with up to `most`, and move on. Returns their count."""
+    """Point `tile` at the tile in `place`, and move `place` past it.
+
+    Where the loop joins channels, up to `most` tiles are taken as one. Returns how many.
+    """
     cdef const Stage* stage = run.stages
     cdef Py_ssize_t count = 1
     cdef int level, axis
@@ -98,8 +98,8 @@ cdef inline Py_ssize_t take_tiles(
     return count
 
 
-cdef void walk_tiles(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    """Each tile is made ready before the one ahead of it runs, which may prefetch for it."""
+cdef void run_layer(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    """Run a layer's tiles. Each is set up a turn early, so the one before can prefetch for it."""
     cdef Place place = place_of(run.stages, first)
     tile.job, tile.weights, tile.large_output = &run.stages.job, run.weights[0], run.large_output
     tile.far = outgrows_core(run, end - first)
@@ -116,9 +116,10 @@ cdef void walk_tiles(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
     run.stages.loop(tile)
 
 
-cdef void walk_rows(
+cdef void run_rows(
     const Stage* stage, Tile* tile, Py_ssize_t first, Py_ssize_t end
 ) noexcept nogil:
+    """Run rows [first, end) of one stage of a band, in tiles that fit its buffers."""
     cdef Py_ssize_t pieces = (end - first + stage.most_rows - 1) // stage.most_rows
     cdef Py_ssize_t piece, column, channel, count = stage.counts[2] if stage.joins_channels else 1
     for piece in range(pieces):
@@ -132,7 +133,7 @@ cdef void walk_rows(
                 stage.loop(tile)
 
 
-cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Take each band of rows through every stage. Rows that the band before made are reused."""
     cdef const Stage* stage
     cdef Span needed, before
@@ -157,7 +158,7 @@ cdef void walk_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t en
                     before = run.bands[(band - 1) * run.stage_count + s]
                     kept = max(before.start + before.count - needed.start, 0)
                     memmove(held, held + (before.count - kept) * tile.y.row, kept * tile.y.row)
-            walk_rows(stage, tile, needed.start + kept, needed.start + needed.count)
+            run_rows(stage, tile, needed.start + kept, needed.start + needed.count)
 
 
 cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
@@ -173,9 +174,9 @@ cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexce
     cdef uint64_t mode = get_float_mode()
     set_float_mode(PLAIN_FLOAT_MODE)
     if run.stage_count == 1:
-        walk_tiles(run, &tile, first, end)
+        run_layer(run, &tile, first, end)
     else:
-        walk_bands(run, &tile, first, end)
+        run_bands(run, &tile, first, end)
     set_float_mode(mode)
     if run.large_output:
         finish_streaming()

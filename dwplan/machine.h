@@ -2,21 +2,23 @@
 #include <stdint.h>
 
 #if defined(__x86_64__)
-#define cpu_has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#define cpu_has_avx512() (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-#define cpu_has_dot() __builtin_cpu_supports("avx512vnni")
+#include <cpuid.h>
+#define cpuid(leaf, index) ({ unsigned r[4] = {0}; __get_cpuid_count(leaf, 0, r, r + 1, r + 2, r + 3); r[index]; })
+/* Reading XCR0 faults unless the operating system has set the OSXSAVE bit. */
+#define xcr0() ({ unsigned low = 0; if (cpuid(1, 2) >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(low) : "c"(0) : "edx"); low; })
+#define hwcap() 0
 #define PLAIN_FLOAT_MODE 0x1f80 /* round to nearest, keep subnormals, trap nothing */
 #define get_float_mode() __builtin_ia32_stmxcsr()
 #define set_float_mode(mode) __builtin_ia32_ldmxcsr(mode)
 #define finish_streaming() __builtin_ia32_sfence()
 #elif defined(__aarch64__)
-#define cpu_has_avx2() 0
-#define cpu_has_avx512() 0
+#define cpuid(leaf, index) 0
+#define xcr0() 0
 #ifdef __linux__
 #include <sys/auxv.h>
-#define cpu_has_dot() ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+#define hwcap() getauxval(AT_HWCAP)
 #else
-#define cpu_has_dot() 1 /* every Apple Arm CPU does */
+#define hwcap() (1 << 20) /* Linux's bit for dot products, which every Arm Mac has */
 #endif
 #define PLAIN_FLOAT_MODE 0
 #define get_float_mode() ({ uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); mode; })

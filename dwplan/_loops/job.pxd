@@ -1,5 +1,5 @@
-# What the executor hands to a loop. The planner fills these structs by field name, and its
-# enumerations (dwplan/planner/job.py) list their members in the same order.
+# What the executor hands to a loop. The planner fills these structs by field name, and
+# contract.pxi reports the enumerations, so that a difference from planner/job.py is caught.
 
 from dwplan._loops.direct.settings cimport DirectSettings
 from dwplan._loops.matrix.settings cimport MatrixSettings
@@ -10,13 +10,13 @@ cdef enum Algorithm:
     ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG
     INDIRECT, IM2COL, WINOGRAD, UNFOLD
 
-cdef enum Kind:
+cdef enum Kind:  # the type of an element
     FLOAT16, FLOAT32, FLOAT64, UINT8, INT8, UINT16, INT16, UINT32, INT32, UINT64, INT64, BOOL
 
 cdef enum PaddingMode:
     ZEROS, REFLECT, REPLICATE, CIRCULAR, SYMMETRIC
 
-cdef enum Curve:
+cdef enum Curve:  # an activation that is not a clamp
     NO_CURVE, HARDSWISH, SILU
 
 
@@ -26,8 +26,8 @@ cdef struct Axis:
     Py_ssize_t stride
     Py_ssize_t dilation
     Py_ssize_t pad_before
-    Py_ssize_t out_step  # between a tile's outputs: more than 1 in a reduced view
-    Py_ssize_t in_step  # between the inputs that it reads
+    Py_ssize_t out_step  # from one of a tile's outputs to the next: more than 1 in a view
+    Py_ssize_t in_step  # from one of a tile's inputs to the next
 
 
 cdef struct Buffers:  # where each starts in a thread's scratch
@@ -39,8 +39,8 @@ cdef struct Buffers:  # where each starts in a thread's scratch
 
 
 cdef struct UnfoldSettings:  # what only im2col has
-    bint channels_first  # the order of its columns
-    bint transposes  # squares of pixels by columns
+    bint channels_first  # a column index is (channel, tap), and not (tap, channel)
+    bint transposes  # the planner has left scratch for transpose_row
     bint bias_column
 
 
@@ -52,12 +52,12 @@ cdef struct Job:
     Py_ssize_t depth  # input channels per group
     Py_ssize_t multiplier  # output channels per group
     Py_ssize_t weights_block  # bytes of packed weights per vector, or plane, of output channels
-    Py_ssize_t tile_channels  # the output channels that its buffers hold
+    Py_ssize_t tile_channels  # the output channels that a tile's buffers hold
     bint always_store  # even clean output is better written from a compact copy
     bint always_load  # even clean input is worth a compact, aligned copy
     PaddingMode padding_mode
     Curve curve
-    bint scaled  # the packed weights hold a multiplier after each bias
+    bint scaled  # the packed weights hold a requantization scale after each bias
     bint clamped
     float clamp32[2]
     double clamp64[2]
@@ -101,7 +101,7 @@ cdef struct Tile:
     Span rows
     Span columns
     Span channels
-    const Tile* next  # on this thread, if the run is too large for caches, or else NULL
+    const Tile* next  # the tile to prefetch for, or NULL if the run fits in the caches
     bint far  # its input and output are unlikely to be in this core's caches
     bint large_output  # the whole run writes more than caches can keep for the next layer
     bint same_input  # scratch still holds this tile's input, from the tile before

@@ -1,9 +1,4 @@
-"""The tile loops for one instruction set and one arithmetic.
-
-A tile is load, compute, store. Functions marked inline take their tile shape and element type as
-leading arguments and are called with constants, so the C compiler unrolls a copy for each call
-and keeps its vectors in registers.
-"""
+"""The tile loops for one instruction set and one arithmetic. __init__.py has the overview."""
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.math cimport M_LOG2E
@@ -38,19 +33,20 @@ include "matrix/winograd.pxi"
 include "unfold.pxi"
 
 
-cdef void run_tile(const Tile* tile) noexcept nogil:
-    cdef Algorithm algorithm = tile.job.algorithm
+cdef TileLoop loop_of(Algorithm algorithm) noexcept nogil:
+    """NULL if this module lacks it. The C compiler leaves out a loop that is never returned."""
     if algorithm in (CHANNELS, CHANNELS_DILATED, CHANNELS_ROLLING, CHANNELS_SHORT):
-        if not DOT or HAS_DOT_INSTRUCTION:
-            channels_tile(tile)
-    elif algorithm in (ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG) and not DOT:
-        rows_tile(tile)
-    elif algorithm == INDIRECT or algorithm == IM2COL:
-        dense_tile(tile)
-    elif algorithm == WINOGRAD and not DOT:
-        winograd_tile(tile)
-    elif algorithm == UNFOLD and REAL_BYTES == 4 and not DOT:
-        unfold_tile(tile)
+        if not INTEGER_SUMS or HAS_DOT_INSTRUCTION:
+            return channels_tile
+    elif algorithm in (ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG) and not INTEGER_SUMS:
+        return rows_tile
+    elif algorithm in (INDIRECT, IM2COL):
+        return dense_tile
+    elif algorithm == WINOGRAD and not INTEGER_SUMS:
+        return winograd_tile
+    elif algorithm == UNFOLD and real_kind() == FLOAT32:
+        return unfold_tile
+    return NULL
 
 
-tile_loop = PyCapsule_New(<void*>run_tile, b"dwplan tile loop", NULL)
+include "contract.pxi"

@@ -22,7 +22,11 @@ cdef extern from "simd/portable.h" nogil:
         REAL_BYTES
         VECTOR_BYTES
         CONVERTS_HALF
-        DOT  # this module multiplies 8-bit quads, and its vectors hold integers
+        INTEGER_SUMS  # lanes hold int32, and not floating point
+        OPERAND_BYTES  # of an input or a weight
+        BYTE_OPERANDS  # that is 1
+        PRODUCTS_PER_LANE  # that one multiply-add sums
+        QUADS  # that is 4
         DOT_INPUT_SIGNED
         HAS_DOT_INSTRUCTION
         STREAMS

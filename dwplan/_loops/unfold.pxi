@@ -1,9 +1,8 @@
-# im2col for its own sake: elements move as bytes, whatever they mean.
-# The tile's weights are the padding value, and then the value of the bias column if `scaled`.
-# Channels come first in a column index where `period` is 1, and `always_load` allows transposes.
+# The public im2col: it copies each pixel's patch into a row of a matrix, as bytes of any meaning.
+# The tile's weights are a cache line of the padding value, and then one of the bias column's.
 
 cdef enum:
-    WRITE_AHEAD = 1024
+    WRITE_AHEAD = 1024  # bytes by which prefetching leads the stores, tuned on a Zen 5
 
 
 cdef struct Elements:  # evenly spaced on both sides, with steps in bytes
@@ -13,7 +12,7 @@ cdef struct Elements:  # evenly spaced on both sides, with steps in bytes
 
 
 cdef inline void join_elements(Elements* outer, Elements* inner) noexcept nogil:
-    """Fold `outer` into `inner` if it continues `inner` on both sides."""
+    """Merge `outer` into `inner` if it continues `inner` on both sides."""
     if inner.count == 1:
         inner[0] = outer[0]
         outer.count = 1
@@ -25,7 +24,7 @@ cdef inline void join_elements(Elements* outer, Elements* inner) noexcept nogil:
 
 
 cdef inline void copy_ahead(char* to, const char* source, Py_ssize_t count) noexcept nogil:
-    """At least a vector of bytes, to where the lines that follow will be written too."""
+    """Copy at least a vector of bytes, and prefetch the output that later copies will write."""
     cdef Py_ssize_t i, last = count - VECTOR_BYTES
     for i from 0 <= i < last by VECTOR_BYTES:
         prefetch(to + i + WRITE_AHEAD)
@@ -118,7 +117,8 @@ cdef void unfold_row(
     cdef Py_ssize_t height = job.rows.kernel, width = job.columns.kernel
     cdef bint channels_first = job.unfold.channels_first
     cdef Py_ssize_t tap_step = y.channel * (1 if channels_first else job.depth)
-    cdef Py_ssize_t top = steps_to(rows.first - row * rows.stride, rows.tap_step), left, right, j = 0
+    cdef Py_ssize_t left, right, room, j = 0
+    cdef Py_ssize_t top = steps_to(rows.first - row * rows.stride, rows.tap_step)
     cdef Py_ssize_t bottom = min(steps_to(rows.end - row * rows.stride, rows.tap_step), height)
     cdef char* to
     cdef Patches box
@@ -132,7 +132,8 @@ cdef void unfold_row(
         right = min(steps_to(columns.end - j * columns.stride, columns.tap_step), width)
         box.pixels.count, across.count, to = 1, right - left, y.data + j * y.column
         if across.count == width:
-            box.pixels.count = steps_to(columns.end - (width - 1) * columns.tap_step, columns.stride) - j
+            room = columns.end - (width - 1) * columns.tap_step
+            box.pixels.count = steps_to(room, columns.stride) - j
         if box.outer.count < height or across.count < width:
             fill_columns(&y, to, tile.weights, box.pixels.count, taps * job.depth)
         if box.outer.count > 0 and across.count > 0:
@@ -163,7 +164,7 @@ cdef void transpose_row(
     cdef lane_mask* masks = <lane_mask*>(tile.scratch + job.buffers.arranged)
     cdef vec square[LANES]
     cdef vec padding = vload(tile.weights)
-    cdef Py_ssize_t pixel, first, ky, kx, tap, shift, end, column, start, k
+    cdef Py_ssize_t pixel, first, ky, kx, in_row, tap, shift, end, column, start, k
     cdef const char* patch
     cdef const char* p
     cdef char* to
@@ -172,9 +173,11 @@ cdef void transpose_row(
         first = vector_start(pixel, columns.outputs)
         patch = x.data + row * rows.stride * x.row + first * columns.stride * REAL_BYTES
         for ky in range(job.rows.kernel):
-            end = columns.end if rows.first <= row * rows.stride + ky * rows.tap_step < rows.end else 0
+            in_row = row * rows.stride + ky * rows.tap_step
+            end = columns.end if rows.first <= in_row < rows.end else 0
             for kx in range(job.columns.kernel):
-                tap, shift = ky * job.columns.kernel + kx, first * columns.stride + kx * columns.tap_step
+                tap = ky * job.columns.kernel + kx
+                shift = first * columns.stride + kx * columns.tap_step
                 masks[2 * tap] = lanes_between(columns.first - shift, end - shift)
                 shift += LANES
                 masks[2 * tap + 1] = lanes_between(columns.first - shift, end - shift)

@@ -14,7 +14,8 @@ from dwplan.spec.problem import Problem
 
 
 def bind(schedule: Schedule) -> Executor:
-    return Executor(schedule, [isa.tile_loop(layer.offer.arithmetic) for layer in schedule.layers])
+    offers = [layer.offer for layer in schedule.layers]
+    return Executor(schedule, [isa.tile_loop(each.arithmetic, each.algorithm) for each in offers])
 
 
 @lru_cache(maxsize=128)

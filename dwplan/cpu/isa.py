@@ -8,34 +8,53 @@ from functools import cache
 from typing import Any
 
 from dwplan import _kernels
-from dwplan.planner.target import TARGETS, Arithmetic, Target
+from dwplan.cpu import features
+from dwplan.planner import contract
+from dwplan.planner.capabilities import INSTRUCTION_SETS, InstructionSet, architecture_of
+from dwplan.planner.job import Algorithm
+from dwplan.planner.target import Arithmetic, Target, target_for
 from dwplan.spec import arguments
 
-_ARM = os.uname().machine in ("aarch64", "arm64")
-BUILT = ("baseline", "neon") if _ARM else ("baseline", "avx2", "avx512")
+_ARCHITECTURE = architecture_of(os.uname().machine)
+_FEATURES = features.usable(_kernels.cpu_words)
+_BUILT = [isa for isa in INSTRUCTION_SETS if _ARCHITECTURE in isa.architectures]
+
+
+def _runnable(cpu: frozenset[str]) -> list[InstructionSet]:
+    return [isa for isa in _BUILT if cpu.issuperset(isa.features)]
 
 
 def available() -> tuple[str, ...]:
     """The instruction sets that this CPU can run, slowest first."""
-    return tuple(name for name in BUILT if _kernels.cpu_features.get(name, True))
+    return tuple(isa.name for isa in _runnable(_FEATURES))
 
 
-def _choose() -> Target:
-    cap = os.environ.get("DWPLAN_ISA", "").strip()
-    most = TARGETS[arguments.choice("DWPLAN_ISA", cap, TARGETS)].rank if cap else len(TARGETS)
-    chosen = [TARGETS[name] for name in available() if TARGETS[name].rank <= most][-1]
-    if chosen.dot == chosen.name and not _kernels.cpu_features["dot"]:
-        return chosen._replace(dot=chosen.dot_fallback)
-    return chosen
+def choose(cpu: frozenset[str], cap: str = "") -> Target:
+    """The best loops for a CPU with these features, up to the instruction set named `cap`."""
+    ranks = {isa.name: isa.rank for isa in INSTRUCTION_SETS}
+    most = ranks[arguments.choice("DWPLAN_ISA", cap, ranks)] if cap else max(ranks.values())
+    return target_for([isa for isa in _runnable(cpu) if isa.rank <= most][-1], cpu)
 
 
-TARGET = _choose()
+TARGET = choose(_FEATURES, os.environ.get("DWPLAN_ISA", "").strip())
 
 
 @cache
-def tile_loop(arithmetic: Arithmetic) -> object:
-    """Import the one module that this needs, and never one that the CPU cannot run."""
-    return importlib.import_module(f"dwplan._loops.{arithmetic.isa}_{arithmetic.name}").tile_loop
+def _tile_loops(arithmetic: Arithmetic) -> dict[str, object]:
+    """Modules are imported one by one, since even importing one can use its instructions."""
+    module = importlib.import_module(f"dwplan._loops.{arithmetic.module}")
+    contract.check_loops(module.REPORT, arithmetic, _kernels.REPORT)
+    return dict(module.TILE_LOOPS)
+
+
+def tile_loop(arithmetic: Arithmetic, algorithm: Algorithm) -> object:
+    loops = _tile_loops(arithmetic)
+    if algorithm.name not in loops:
+        raise contract.ContractError(
+            f"the module {arithmetic.module} has no loop for {algorithm.name}, "
+            f"only for {', '.join(loops)}"
+        )
+    return loops[algorithm.name]
 
 
 @cache
@@ -57,7 +76,7 @@ def show_config() -> None:
         openmp = f"{', '.join(sorted(set(pools)))} (specification {_kernels.openmp_version})"
     for label, value in {
         "dwplan": __version__,
-        "built for": ", ".join(BUILT),
+        "built for": ", ".join(isa.name for isa in _BUILT),
         "this CPU runs": ", ".join(available()),
         "chosen": TARGET.name,
         "8-bit products": TARGET.dot_instruction or "widened to 16 bits",

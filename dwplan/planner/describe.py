@@ -111,7 +111,9 @@ def memory(storage: int, scratch: int) -> list[str]:
 
 def loops(layer: Layer) -> str:
     arithmetic = layer.offer.arithmetic
-    sums = "int32 sums of 8-bit dot products" if arithmetic.name == "dot" else arithmetic.name
+    sums = str(arithmetic.dtype)
+    if arithmetic.products_per_lane > 1:
+        sums += f" sums of {8 * arithmetic.operand_bytes}-bit dot products"
     return f"{arithmetic.isa}, {arithmetic.lanes} lanes of {sums}"
 
 

@@ -11,12 +11,12 @@ import numpy as np
 from dwplan.planner import strategies
 from dwplan.planner.offer import TILE
 from dwplan.planner.schedule import Layer, Schedule
+from dwplan.planner.sizes import MOST_STAGES
 from dwplan.planner.target import KIB, LEVEL_2_CACHE
 from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
 
-MOST_STAGES = 8  # as in _windows.pxi
 SPILL = 1 / 20  # cycles per byte that leaves the core's caches between two layers
 SLIDE = 1 / 48  # and per byte moved up for the next band
 FETCH = 1 / 100  # and per byte of weights, which every band reads again

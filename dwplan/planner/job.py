@@ -1,4 +1,4 @@
-"""The planner's side of dwplan/_loops/job.pxd, whose enumerations have the same order."""
+"""The planner's side of dwplan/_loops/job.pxd: its enumerations, and parts of its structs."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dwplan.spec.layouts import Layout
+from dwplan.spec.problem import PADDING_MODES
 
 
 class Algorithm(IntEnum):
+    """The loop that runs a tile. A strategy chooses one."""
+
     CHANNELS = 0
     CHANNELS_DILATED = auto()
     CHANNELS_ROLLING = auto()
@@ -27,9 +30,16 @@ class Algorithm(IntEnum):
 CURVES = (None, "hardswish", "silu")
 _KINDS = ("f2", "f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "b1")
 
+ENUMERATIONS = {
+    "Algorithm": {algorithm.name: algorithm.value for algorithm in Algorithm},
+    "Kind": {np.dtype(code).name: number for number, code in enumerate(_KINDS)},
+    "PaddingMode": {str(mode): number for number, mode in enumerate(PADDING_MODES)},
+    "Curve": {curve or "none": number for number, curve in enumerate(CURVES)},
+}
+
 
 class Buffers(NamedTuple):
-    """Bytes of scratch for each part of a tile."""
+    """Bytes of scratch for each part of a tile. job.pxd says what each holds."""
 
     loaded: int = 0
     arranged: int = 0
@@ -45,7 +55,7 @@ def kind(dtype: np.dtype[Any]) -> int:
 def form(
     layout: Layout, shape: tuple[int, ...], dtype: np.dtype[Any], sideways: bool
 ) -> dict[str, Any]:
-    """What the executor expects of an array. A layer on its side trades rows for columns."""
+    """What the executor expects of an array. `sideways` trades rows for columns."""
     batch, rows, columns, channels = layout.axes
     return {
         "ndim": len(shape),

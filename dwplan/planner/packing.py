@@ -57,10 +57,10 @@ def weights_matrix(
     arrange: Callable[[Array], Array],
 ) -> Matrix:
     """`arrange` puts the weights, less any zero point, in the order in which they are summed."""
-    quantization, dot = problem.quantization, arithmetic.name == "dot"
+    quantization, integers = problem.quantization, arithmetic.integer_sums
     if quantization is not None:
         weights = quantization.centred_weights(weights)
-        if dot:
+        if integers:
             bias = _bias_less_zero_point(problem, arithmetic, weights, bias)
     dtype, outputs = arithmetic.dtype, weights.shape[-1]
     weights = arrange(weights)
@@ -71,7 +71,7 @@ def weights_matrix(
     if quantization is None:
         body = _without_subnormals(body)
     elif is_scaled(problem):
-        header[1] = quantization.requant_scales.view(np.int32 if dot else np.float32)
+        header[1] = quantization.requant_scales.view(np.int32 if integers else np.float32)
     return Matrix(header, body)
 
 

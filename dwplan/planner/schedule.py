@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from dwplan.planner import job, strategies
 from dwplan.planner.job import Buffers
 from dwplan.planner.offer import Offer, Request
 from dwplan.planner.packing import is_scaled
+from dwplan.planner.target import CACHE_LINE
 from dwplan.planner.tiles import Cut, channel_spans, spatial_spans
 from dwplan.planner.views import ceil_div
 from dwplan.planner.windows import Window, cut_windows, list_windows
@@ -21,12 +21,11 @@ from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
 from dwplan.spec.problem import PADDING_MODES
 
-_SPARE = 3 * 64  # after each buffer, since loops run whole vectors past the end of scratch lines
-_IDLE_FAMILIES: dict[str, Any] = {name: defaultdict(int) for name in ("direct", "matrix", "unfold")}
+_SPARE = 3 * CACHE_LINE  # bytes after each buffer: loops run whole vectors past the end of a line
 
 
 def padded_size(size: int) -> int:
-    return ceil_div(size, 64) * 64 + _SPARE if size else 0
+    return ceil_div(size, CACHE_LINE) * CACHE_LINE + _SPARE if size else 0
 
 
 class Layer:
@@ -77,13 +76,14 @@ class Layer:
             "input_zero": quantization.input[1] if quantization else 0,
             "output_zero": output_zero,
             "buffers": dict(zip(Buffers._fields, self._offsets, strict=True)),
-            **_IDLE_FAMILIES,
             offer.settings.family: offer.settings._asdict(),
         }
 
 
 def _axis(cut: Cut) -> dict[str, int]:
-    return {**cut.axis._asdict(), "out_step": cut.out_step, "in_step": cut.in_step}
+    fields = {**cut.axis._asdict(), "out_step": cut.out_step, "in_step": cut.in_step}
+    del fields["pad_after"]  # the spans say where the outputs end
+    return fields
 
 
 def plan_layer(request: Request, strategy: str | None) -> Layer:

@@ -1,51 +1,46 @@
-"""What the planner knows about a CPU. A port is one row of TARGETS."""
+"""What the planner knows about a CPU: its caches, and the loops that it runs."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dwplan.planner.capabilities import INSTRUCTION_SETS, MODULES, InstructionSet, Module
 from dwplan.planner.views import ceil_div
 
 KIB = 1024
-# Sizes that current cores have at least. They are fixed, so that plans are the same everywhere.
+# Bytes that current cores have at least. They are fixed, so that plans are the same everywhere.
 CACHE_LINE = 64
 LEVEL_1_CACHE = 32 * KIB
 LEVEL_2_CACHE = 512 * KIB
 
 
 class Arithmetic(NamedTuple):
-    """One compiled module of loops: "float32", "float64" or "dot", for an instruction set."""
+    """One module of loops, as strategies see it. capabilities.py describes the fields."""
 
+    module: str
     isa: str
     name: str
+    dtype: np.dtype[Any]  # of a lane
     vector_bytes: int
     registers: int
     lanes: int
-    signed_input: bool = False  # what its 8-bit dot products take
+    real_bytes: int
+    operand_bytes: int
+    integer_sums: bool
+    products_per_lane: int
+    instruction: str | None
+    signed_input: bool
+    masks: bool
+    broadcasts_runs: bool
+    converts_half: bool
 
     @property
-    def real_bytes(self) -> int:
-        return self.vector_bytes // self.lanes
-
-    @property
-    def masks(self) -> bool:
-        """Whether it can load some lanes of a vector at full speed."""
-        return self.isa in ("avx2", "avx512")
-
-    @property
-    def broadcasts_runs(self) -> bool:
-        """Whether one load can repeat two or four reals over a vector."""
-        return self.isa in ("avx2", "avx512") and self.name == "float32"
-
-    @property
-    def converts_half(self) -> bool:
-        return self.isa != "baseline" and self.name == "float32"
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.int32 if self.name == "dot" else self.name)
+    def quads(self) -> bool:
+        """Whether each lane of a multiply-add sums four products."""
+        return self.products_per_lane == 4
 
     def vectors(self, reals: int) -> int:
         return ceil_div(reals, self.lanes)
@@ -55,32 +50,60 @@ class Arithmetic(NamedTuple):
         return ceil_div(reals, self.lanes) * self.vector_bytes
 
 
+def arithmetic_of(module: Module) -> Arithmetic:
+    isa, numbers = module.isa, module.numbers
+    return Arithmetic(
+        module=module.name,
+        isa=isa.name,
+        name=numbers.name,
+        dtype=np.dtype(numbers.sums),
+        vector_bytes=isa.vector_bytes,
+        registers=isa.registers,
+        lanes=isa.vector_bytes // numbers.lane_bytes,
+        real_bytes=numbers.lane_bytes,
+        operand_bytes=numbers.operand_bytes,
+        integer_sums=numbers.integer_sums,
+        products_per_lane=module.products_per_lane,
+        instruction=module.instruction,
+        signed_input=module.signed_input,
+        masks=isa.masks,
+        broadcasts_runs=module.broadcasts_runs,
+        converts_half=module.converts_half,
+    )
+
+
 class Target(NamedTuple):
+    """An instruction set, with the loops that serve each arithmetic on one CPU."""
+
     name: str
-    rank: int  # what DWPLAN_ISA compares
     vector_bytes: int
     registers: int
-    dot: str  # whose loops serve 8-bit products
-    dot_fallback: str  # and whose do on a CPU without the dot-product instruction
+    arithmetics: tuple[Arithmetic, ...]
 
     @property
     def dot_instruction(self) -> str | None:
-        return {"avx512": "vpdpbusd", "neon": "sdot"}.get(self.dot)
+        """The instruction that sums 8-bit products, if there is one."""
+        return self.arithmetic("int8").instruction
 
     def arithmetic(self, name: str) -> Arithmetic:
-        isa = TARGETS[self.dot] if name == "dot" else self
-        lanes = isa.vector_bytes // (8 if name == "float64" else 4)
-        return Arithmetic(
-            isa.name, name, isa.vector_bytes, isa.registers, lanes, isa.name == "neon"
-        )
+        for arithmetic in self.arithmetics:
+            if arithmetic.name == name:
+                return arithmetic
+        raise KeyError(f"{self.name} has no {name} arithmetic")
 
 
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("baseline", 0, 16, 16, "baseline", "baseline"),
-        Target("neon", 1, 16, 32, "neon", "baseline"),
-        Target("avx2", 1, 32, 16, "avx2", "avx2"),
-        Target("avx512", 2, 64, 32, "avx512", "avx2"),
-    )
-}
+def target_for(isa: InstructionSet, features: Collection[str]) -> Target:
+    """Where a CPU with these features cannot run a module of `isa`, a lower one serves."""
+    best = {
+        module.numbers: module
+        for module in MODULES
+        if module.isa.rank <= isa.rank
+        and set(module.isa.architectures) >= set(isa.architectures)
+        and all(feature in features for feature in module.features)
+    }
+    arithmetics = tuple(map(arithmetic_of, best.values()))
+    return Target(isa.name, isa.vector_bytes, isa.registers, arithmetics)
+
+
+_ALL_FEATURES = {feature for module in MODULES for feature in module.features}
+TARGETS = {isa.name: target_for(isa, _ALL_FEATURES) for isa in INSTRUCTION_SETS}

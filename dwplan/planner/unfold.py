@@ -9,6 +9,7 @@ import numpy as np
 from dwplan.planner.job import Algorithm, Buffers, form
 from dwplan.planner.offer import Offer, Request, tile_work_limit
 from dwplan.planner.schedule import Layer, Schedule
+from dwplan.planner.sizes import LANE_MASK_BYTES
 from dwplan.planner.target import Arithmetic, Target
 from dwplan.planner.tiles import COLUMNS, ROWS, Cut, Shrink, Tiling, shrink
 from dwplan.spec.activation import IDENTITY
@@ -79,11 +80,12 @@ def plan_unfold(
     steps = [Shrink(ROWS, 1, work, part), Shrink(COLUMNS, 64, work, part)]
     height, width, _ = shrink([rows.out_size, columns.out_size, 1], steps)
     transposes = channels_first and columns.stride <= 2 and width >= 4 and length <= _LONGEST_TABLE
+    scratch = Buffers(arranged=2 * LANE_MASK_BYTES * problem.taps, table=16 * length)
     offer = Offer(
         cycles,
         Algorithm.UNFOLD,
         Tiling(Cut(rows, False, height), Cut(columns, False, width), length),
-        Buffers(arranged=64 * problem.taps, table=16 * length) if transposes else Buffers(),
+        scratch if transposes else Buffers(),
         _NoPacking(target.arithmetic("float32")),
         UnfoldSettings(channels_first, transposes, length > problem.taps * channels),
         copies="",

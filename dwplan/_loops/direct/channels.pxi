@@ -31,7 +31,7 @@ cdef Py_ssize_t spread_channels(const Tile* tile, Source* source) noexcept nogil
 
 cdef inline bint shares_channels(const Job* job) noexcept nogil:
     """Whether a shuffle in registers serves the multiplier, so that nothing has to be spread."""
-    return not DOT and job.depth == 1 < job.multiplier
+    return not INTEGER_SUMS and job.depth == 1 < job.multiplier
 
 
 cdef inline bint has_square_groups(const Job* job) noexcept nogil:
@@ -56,15 +56,15 @@ cdef Py_ssize_t load_channels(const Tile* tile, Source* source) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Py_ssize_t plane
     if has_square_groups(job):
-        load_operands(tile, source, pixel_pitch(source.channels.count, DOT))
+        load_operands(tile, source, pixel_pitch(source.channels.count, BYTE_OPERANDS))
         return 0
     load_interleaved(tile, source, source.channels.count * REAL_BYTES)
     if shares_channels(job):
         return 0
     plane = spread_channels(tile, source)
-    if DOT:
+    if BYTE_OPERANDS:
         narrow_to_bytes(source, tile.scratch + job.buffers.arranged, job.depth)
-    return plane // REAL_BYTES if DOT else plane
+    return plane // REAL_BYTES if BYTE_OPERANDS else plane
 
 
 cdef inline void run_strips(Stencil* stencil, Kind x_kind) noexcept nogil:
@@ -78,7 +78,7 @@ cdef inline void run_strips(Stencil* stencil, Kind x_kind) noexcept nogil:
         sweep_short(stencil)
     elif algorithm != CHANNELS_ROLLING:
         sweep(stencil)
-    elif DOT:
+    elif QUADS:
         roll_quads(stencil)
     elif x_kind == real_kind():
         roll_reals(stencil)
@@ -138,7 +138,7 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
         stencil.readable = Span(0, source.channels.count + LANES)  # scratch has room to spare
         if in_place:
             stencil.readable = Span(-source.channels.start, job.channels)
-    if in_place and not DOT:
+    if in_place and not INTEGER_SUMS:
         stencil.lag = lag_of(tile, &source, &result)
     if stencil.lag:
         stencil.weights = realigned_weights(tile, stencil.weights, stencil.lag)

@@ -31,7 +31,7 @@ cdef inline void sweep_line(int taps, const Stencil* stencil) noexcept nogil:
             header = stencil.weights
             for vector from 0 <= vector < width by LANES:
                 start = vector_start(vector, width)
-                lines.x = x + start * (1 if DOT else REAL_BYTES)
+                lines.x = x + start * OPERAND_BYTES
                 lines.weights = header + (1 + stencil.job.scaled) * VECTOR_BYTES
                 for i in range(SHORT_STRIP):
                     sums[i] = vload(header)

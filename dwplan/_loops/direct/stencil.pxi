@@ -27,13 +27,13 @@ cdef Py_ssize_t list_chunks(const Stencil* stencil, const Phase* strip) noexcept
             chunk.taps = taps = min(steps_to(strip.kernel - tap, apart), WIDEST_CHUNK)
             offset = tap * strip.tap_step
             chunk.x_offset = offset * strip.x_step
-            chunk.weights_offset = (entry if DOT else tap) * stencil.weights_tap
+            chunk.weights_offset = (entry if QUADS else tap) * stencil.weights_tap
             chunk.present = bits_between(
                 steps_to(strip.first - offset, strip.stride),
                 min(steps_to(strip.end - offset, strip.stride), strip.outputs + taps - 1),
             )
             stencil.chunks[count] = chunk
-            if DOT or chunk.present:
+            if QUADS or chunk.present:
                 count += 1
             tap += taps * apart
             entry += taps + 3
@@ -127,7 +127,7 @@ cdef inline void add_quads(int outputs, int taps, vec* sums, const Lines* lines)
 cdef inline void add_chunk(
     int outputs, int taps, Lanes lanes, vec* sums, const Lines* lines
 ) noexcept nogil:
-    if DOT:
+    if QUADS:
         add_quads(outputs, taps, sums, lines)
     else:
         add_taps(outputs, taps, lanes, sums, lines)

@@ -151,11 +151,11 @@ cdef inline void store_strip(
     int outputs, vec* sums, const Stencil* stencil, const char* header, char* y, const Phase* along
 ) noexcept nogil:
     scale_and_clamp(stencil.job, sums, outputs, header + stencil.weights_entry)
-    if DOT and likely(stencil.y_kind != INT32):
+    if INTEGER_SUMS and likely(stencil.y_kind != INT32):
         store_strip_as(UINT8, False, outputs, sums, y, along, stencil.job.output_zero)
-    elif STREAMS and not DOT and unlikely(stencil.streaming) and <size_t>y % CACHE_LINE == 0:
+    elif STREAMS and not INTEGER_SUMS and unlikely(stencil.streaming) and <size_t>y % CACHE_LINE == 0:
         store_strip_as(real_kind(), True, outputs, sums, y, along, 0)
-    elif DOT or likely(stencil.y_kind == real_kind()):
+    elif INTEGER_SUMS or likely(stencil.y_kind == real_kind()):
         store_strip_as(real_kind(), False, outputs, sums, y, along, 0)
     elif stores_half() and stencil.y_kind == FLOAT16:
         store_strip_as(FLOAT16, False, outputs, sums, y, along, 0)

@@ -76,7 +76,7 @@ cdef inline Py_ssize_t list_run(
     A last quad may run past the end, where integer weights of zero do no harm.
     """
     cdef Py_ssize_t i
-    if DOT:
+    if QUADS:
         count, step = steps_to(count, 4), 4
     for i in range(count):
         offsets[i] = start + i * step
@@ -89,7 +89,7 @@ cdef Py_ssize_t list_patch(
     """The columns of the im2col matrix, as offsets into padded input: it need not be written."""
     cdef Tensor x = source.reals
     cdef Py_ssize_t ky, kx, runs = job.columns.kernel, run = job.depth, count = 0
-    if DOT and source.columns.tap_step == 1:
+    if QUADS and source.columns.tap_step == 1:
         runs, run = 1, runs * run
     for ky in range(job.rows.kernel):
         for kx in range(runs):
@@ -107,7 +107,7 @@ cdef inline void load_patches(const Tile* tile, Source* source) noexcept nogil:
     cdef char* loaded = tile.scratch + tile.job.buffers.loaded
     include_padding(&source.rows)
     include_padding(&source.columns)
-    if not DOT and tile.x.column == item_size(tile.x.kind) and tile.job.depth <= LANES:
+    if not BYTE_OPERANDS and tile.x.column == item_size(tile.x.kind) and tile.job.depth <= LANES:
         load(tile, source, planar(loaded, source.rows.extent, source.columns.extent))
     else:
         load_operands(tile, source, source.channels.count)
@@ -146,7 +146,7 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         load_patches(tile, &source)
         product.depth = list_patch(job, &source, offsets)
     else:
-        if (DOT and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
+        if (BYTE_OPERANDS and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
             load_operands(tile, &source, source.channels.count)
         product.taps = job.rows.kernel * job.columns.kernel
         product.depth = list_run(offsets, 0, job.depth // job.matrix.fold, job.matrix.fold * REAL_BYTES)
@@ -166,7 +166,7 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         memset(padding, padding_byte(tile), source.channels.count * source.reals.channel)
         address_inputs(job, &source, <const char**>table, padding)
         product.x = Pixels(table, 0, 0)
-        if not DOT and source.columns.tap_step >= SHORTEST_ZONE and job.depth >= 4 * LANES:
+        if not INTEGER_SUMS and source.columns.tap_step >= SHORTEST_ZONE and job.depth >= 4 * LANES:
             product.zones = offsets + product.depth
             list_zones(product, offsets + product.depth)
 
@@ -182,5 +182,5 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     product.y = pixels_of(tile, result.data, result.row, result.column, table)
     if not tile.same_input:
         find_operands(tile, product, table + product.pixels + ADDRESSES)
-    multiply_groups(tile, product[0], job.depth * (1 if DOT else REAL_BYTES))
+    multiply_groups(tile, product[0], job.depth * OPERAND_BYTES)
     store(tile, result)

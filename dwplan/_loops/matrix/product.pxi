@@ -79,7 +79,7 @@ cdef inline void store_any_block(
     Py_ssize_t first,
     Py_ssize_t count,
 ) noexcept nogil:
-    if DOT and likely(product.y_kind != INT32):
+    if INTEGER_SUMS and likely(product.y_kind != INT32):
         store_block(UINT8, lanes, panel, pixels, sums, product, first, count)
     elif stores_half() and unlikely(product.y_kind == FLOAT16):
         store_block(FLOAT16, lanes, panel, pixels, sums, product, first, count)
@@ -108,7 +108,7 @@ cdef inline bint find_rows(
     A block of fewer than `pixels` repeats its last one.
     """
     cdef Pixels pixel = product.x
-    cdef bint any_input = DOT  # there, padding is the zero point and not zero
+    cdef bint any_input = INTEGER_SUMS  # there, padding is the zero point and not zero
     cdef int i
     if pixel.table == NULL:
         rows[0] = <char*>pixel.base + first * pixel.step
@@ -240,7 +240,7 @@ cdef void multiply_3(const Product* product) noexcept nogil:
 
 
 cdef void multiply_2(const Product* product) noexcept nogil:
-    multiply_blocks(Panel(2, 1), 10 if REGISTERS == 32 else 4 if DOT else 6, product)
+    multiply_blocks(Panel(2, 1), 10 if REGISTERS == 32 else 4 if QUADS else 6, product)
 
 
 cdef void multiply_1(const Product* product) noexcept nogil:
@@ -257,7 +257,7 @@ cdef void multiply_folded(const Product* product) noexcept nogil:
 
 
 cdef inline void multiply(const Product* product) noexcept nogil:
-    if BROADCASTS_RUNS and not DOT and product.job.matrix.fold > 1:
+    if BROADCASTS_RUNS and not INTEGER_SUMS and product.job.matrix.fold > 1:
         multiply_folded(product)
     elif REGISTERS == 32 and product.vectors == 4:
         multiply_4(product)

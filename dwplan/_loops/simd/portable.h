@@ -19,6 +19,8 @@ typedef int32_t lane_int;
 
 #define CACHE_LINE 64
 #define LANES (VECTOR_BYTES / REAL_BYTES)
+#define BYTE_OPERANDS (OPERAND_BYTES == 1)
+#define QUADS (PRODUCTS_PER_LANE == 4)
 #define VECTOR(type, lanes) type __attribute__((vector_size(sizeof(type) * (lanes))))
 #define PRIMITIVE static inline __attribute__((always_inline, unused))
 
@@ -37,7 +39,7 @@ typedef uint32_t loose_word __attribute__((aligned(1), may_alias));
 /* Memory. No address needs alignment, and nothing beyond the stated bytes is touched. */
 #define vload(p) ((vec)*(const loose_vec *)(p))
 #define vstore(p, v) (*(loose_vec *)(p) = (v))
-#define vbroadcast(p) (DOT ? (vec)isplat(load_as(int32_t, p)) : vsplat(load_as(real, p)))
+#define vbroadcast(p) (INTEGER_SUMS ? (vec)isplat(load_as(int32_t, p)) : vsplat(load_as(real, p)))
 #ifdef vbroadcast_run /* two or four reals, over and over */
 #define BROADCASTS_RUNS 1
 #else

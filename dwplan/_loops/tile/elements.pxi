@@ -1,4 +1,4 @@
-# Conversion between an array's elements and vectors of reals.
+# Conversion between an array's elements and reals: the numbers that this module's lanes hold.
 
 cdef union Element:
     char raw[8]
@@ -15,12 +15,15 @@ cdef union Element:
 
 
 cdef inline Kind real_kind() noexcept nogil:
-    return INT32 if DOT else FLOAT32 if REAL_BYTES == 4 else FLOAT64
+    return INT32 if INTEGER_SUMS else FLOAT32 if REAL_BYTES == 4 else FLOAT64
 
 
 cdef inline vec centred(ivec stored, int zero) noexcept nogil:
-    """Integers less their zero point. Dot products only flip the sign bit, if `zero` has it."""
-    if DOT:
+    """Integers less their zero point.
+
+    Byte operands keep theirs, which the bias makes up for. There `zero` holds the bits to flip.
+    """
+    if BYTE_OPERANDS:
         return as_reals(ixor(stored, isplat(zero)))
     return vconvert(iadd(stored, isplat(-zero)))
 
@@ -78,7 +81,7 @@ cdef inline void load_element(
     cdef Element element
     element.uint64 = 0
     move_element(element.raw, p, kind, swapped)
-    if DOT:
+    if BYTE_OPERANDS:
         (<int32_t*>to)[0] = element.uint8 ^ zero
     else:
         (<real*>to)[0] = value_of(element, kind, zero)

@@ -2,7 +2,7 @@
 
 cdef struct Footprint:
     # Input i of the tile is input origin + i * step of the image, and tap k of its output j
-    # reads input j * stride + k * tap. Those in [first, end) hold data and the rest are padding.
+    # reads input j * stride + k * tap_step. Those in [first, end) hold data, and the rest padding.
     Py_ssize_t origin
     Py_ssize_t step
     Py_ssize_t extent
@@ -14,8 +14,8 @@ cdef struct Footprint:
 
 
 cdef struct Phase:
-    # One reduced view of a footprint: tap k of output j reads input j * stride + k * tap, where
-    # `tap` is 1 unless the footprint is left whole. Offsets and steps are in bytes.
+    # One reduced view of a footprint: tap k of output j reads input j * stride + k * tap_step,
+    # where tap_step is 1 unless the footprint is left whole. x and y offsets and steps are bytes.
     Py_ssize_t outputs
     Py_ssize_t stride
     Py_ssize_t kernel
@@ -58,7 +58,8 @@ cdef inline Footprint footprint_of(const Axis* axis, Span span) noexcept nogil:
     footprint.outputs = span.count
     footprint.stride = steps_to(axis.stride * axis.out_step, footprint.step)
     footprint.tap_step = steps_to(axis.dilation, footprint.step)
-    footprint.extent = (span.count - 1) * footprint.stride + (axis.kernel - 1) * footprint.tap_step + 1
+    cdef Py_ssize_t halo = (axis.kernel - 1) * footprint.tap_step
+    footprint.extent = (span.count - 1) * footprint.stride + halo + 1
     footprint.end = min(steps_to(axis.size - footprint.origin, footprint.step), footprint.extent)
     footprint.first = min(steps_to(-footprint.origin, footprint.step), footprint.end)
     return footprint
@@ -69,7 +70,8 @@ cdef inline Py_ssize_t phases_in(const Footprint* footprint) noexcept nogil:
 
 
 cdef inline Phase phase_of(
-    const Footprint* footprint, Py_ssize_t index, Py_ssize_t kernel, Py_ssize_t x_step, Py_ssize_t y_step
+    const Footprint* footprint, Py_ssize_t index, Py_ssize_t kernel,
+    Py_ssize_t x_step, Py_ssize_t y_step,
 ) noexcept nogil:
     cdef Phase phase
     cdef Py_ssize_t origin = index * footprint.stride
@@ -95,7 +97,8 @@ cdef inline Phase left_whole(
 ) noexcept nogil:
     """All phases as one, for when each would have too few outputs to fill a strip."""
     return Phase(
-        footprint.outputs, footprint.stride, kernel, footprint.first, footprint.end, 0, x_step, 0, y_step, footprint.tap_step
+        footprint.outputs, footprint.stride, kernel, footprint.first, footprint.end,
+        0, x_step, 0, y_step, footprint.tap_step,
     )
 
 

@@ -15,7 +15,7 @@ cdef struct Piece:  # inputs of a footprint that lie evenly spaced in the image
 
 
 cdef inline bint is_clean(const Tensor* tensor) noexcept nogil:
-    """Whether the loops can use it as it is, as far as its elements go."""
+    """Whether its elements are aligned reals in the machine's byte order."""
     cdef size_t addresses = <size_t>tensor.data | tensor.row | tensor.column | tensor.channel
     return tensor.kind == real_kind() and not tensor.swapped and addresses % REAL_BYTES == 0
 
@@ -30,7 +30,7 @@ cdef inline Tensor planar(char* data, Py_ssize_t rows, Py_ssize_t columns) noexc
 
 
 cdef inline Source source_of(const Tile* tile) noexcept nogil:
-    """The tile's input where it lies."""
+    """The tile's input in place, in the caller's array."""
     cdef Source source
     source.rows = footprint_of(&tile.job.rows, tile.rows)
     source.columns = footprint_of(&tile.job.columns, tile.columns)
@@ -50,7 +50,7 @@ cdef inline int input_flip(const Tile* tile) noexcept nogil:
 
 cdef inline int padding_byte(const Tile* tile) noexcept nogil:
     """What padding is filled with: the zero point for dot products, and otherwise zeros."""
-    return (tile.job.input_zero & 0xff) ^ input_flip(tile) if DOT else 0
+    return (tile.job.input_zero & 0xff) ^ input_flip(tile) if BYTE_OPERANDS else 0
 
 
 cdef inline bint reads_padding(const Source* source) noexcept nogil:
@@ -61,8 +61,11 @@ cdef inline bint reads_padding(const Source* source) noexcept nogil:
 
 
 cdef inline bint reads_in_place(const Tile* tile, const Source* source, Kind also) noexcept nogil:
-    """Whether a loop over channel vectors, of reals or `also` of this kind, needs no load."""
-    cdef bint readable = DOT or is_clean(&tile.x)
+    """Whether a loop can read vectors of channels straight from the input array.
+
+    `also` is a kind of element that this loop reads besides reals.
+    """
+    cdef bint readable = BYTE_OPERANDS or is_clean(&tile.x)
     readable |= (tile.x.kind == also != real_kind() and not tile.x.swapped)
     if tile.job.always_load or not readable or tile.x.channel != item_size(tile.x.kind):
         return False
@@ -139,8 +142,8 @@ cdef void load(const Tile* tile, Source* source, Tensor scratch) noexcept nogil:
                 fill_box(box, as_reals(isplat_bytes(padding_byte(tile))))
             else:
                 box = box_of(&part, &to, down.count, across.count, source.channels.count)
-                box.zero = input_flip(tile) if DOT else job.input_zero
-                if DOT and scratch.kind == UINT8:
+                box.zero = input_flip(tile) if BYTE_OPERANDS else job.input_zero
+                if BYTE_OPERANDS and scratch.kind == UINT8:
                     copy_box(False, box)
                 else:
                     load_box(box, part.kind, part.swapped)
@@ -158,7 +161,7 @@ cdef inline void load_interleaved(
 
 
 cdef void narrow_to_bytes(Source* source, char* buffer, Py_ssize_t planes) noexcept nogil:
-    """Dot products take bytes, which loads have widened in order to move them about."""
+    """Turn loaded inputs back into bytes: transposing them widened each to a lane."""
     cdef Py_ssize_t i, size = planes * (source.rows.end - source.rows.first) * source.reals.row
     for i from 0 <= i < size // REAL_BYTES by LANES:
         vcopy_out(buffer + i, ipack_bytes(as_integers(vload(buffer + i * REAL_BYTES))), LANES)
@@ -175,25 +178,28 @@ cdef inline Tensor compact_bytes(char* data, Py_ssize_t columns, Py_ssize_t pixe
 cdef void load_operands(const Tile* tile, Source* source, Py_ssize_t pixel) noexcept nogil:
     """Load channels last, `pixel` elements to a pixel: reals, or bytes for dot products."""
     cdef char* loaded = tile.scratch + tile.job.buffers.loaded
-    if DOT and tile.x.channel == 1:
+    if BYTE_OPERANDS and tile.x.channel == 1:
         include_mapped_padding(tile.job, source)
         load(tile, source, compact_bytes(loaded, source.columns.end - source.columns.first, pixel))
     else:
         load_interleaved(tile, source, pixel * REAL_BYTES)
-        if DOT:
+        if BYTE_OPERANDS:
             narrow_to_bytes(source, loaded, 0 if tile.same_input else 1)
 
 
 cdef inline Py_ssize_t pixel_pitch(Py_ssize_t channels, bint as_bytes) noexcept nogil:
-    """Elements between pixels in scratch. Bytes get an odd number of cache lines, so that the
-    lines of a strip, which are each read several times, do not push each other out."""
+    """Elements between pixels in scratch.
+
+    A pixel of bytes gets an odd number of cache lines. A strip reads each line several times, and
+    this spreads the lines over the cache's sets.
+    """
     cdef Py_ssize_t pitch = steps_to(channels, LANES) * LANES
     return pitch | CACHE_LINE if as_bytes and pitch % CACHE_LINE == 0 else pitch
 
 
 cdef struct Spread:
-    # Deals the inputs of a line out to the lanes of the outputs that multiply them: output
-    # channel o of a pixel gets the first input channel of o's group.
+    # A copy of lines of input in which each output's lane holds the input that it multiplies:
+    # output channel o of a pixel gets the first input channel of o's group.
     Py_ssize_t pixels
     Py_ssize_t from_pixel  # reals between pixels
     Py_ssize_t to_pixel

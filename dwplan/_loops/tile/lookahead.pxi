@@ -3,10 +3,15 @@
 # Strips take one vector from each of many pixels, and main memory is up to twice as fast when it
 # is read in order. So a cursor goes through the next tile from its first byte to its last.
 
+cdef enum:  # bytes, tuned on a Zen 4
+    SHORTEST_STREAMED_RUN = 48 * CACHE_LINE  # prefetching less delays streaming stores for no gain
+    OUTPUT_PER_MOVE = 8 * CACHE_LINE  # moving the cursors more often costs more than it gains
+
+
 cdef struct Cursor:  # over runs of adjacent bytes, in a grid of two dimensions
-    const char* start  # of the run at hand
-    Py_ssize_t done  # of its bytes
-    Py_ssize_t run
+    const char* start  # of the current run
+    Py_ssize_t done  # bytes of that run already prefetched
+    Py_ssize_t run  # bytes in each
     Py_ssize_t column
     Py_ssize_t columns
     Py_ssize_t column_step
@@ -24,7 +29,7 @@ cdef struct Lookahead:
 cdef inline Cursor cursor_over(
     Tensor array, Py_ssize_t rows, Py_ssize_t columns, Py_ssize_t channels, Py_ssize_t vectors
 ) noexcept nogil:
-    """It reaches the end of this box of the array after so many vectors of output."""
+    """A cursor over a box of the array, paced to reach its end after `vectors` of output."""
     cdef Py_ssize_t size = item_size(array.kind)
     cdef Tensor dense = compact_bytes(NULL, columns, channels)
     if array.channel != size:
@@ -66,7 +71,7 @@ cdef Lookahead lookahead_of(const Tile* tile, bint streaming) noexcept nogil:
     )
     if streaming:
         ahead.output.rows = 0
-        if ahead.input.run < 48 * CACHE_LINE:  # short runs gain less than they delay the stores
+        if ahead.input.run < SHORTEST_STREAMED_RUN:
             ahead.input.rows = 0
     return ahead
 
@@ -89,10 +94,10 @@ cdef inline void move_cursor(Cursor* cursor, Py_ssize_t vectors) noexcept nogil:
 
 
 cdef inline void look_ahead(Lookahead* ahead, Py_ssize_t vectors) noexcept nogil:
-    """Call it after every so many vectors of output."""
+    """Prefetch what is due, now that a loop has written `vectors` more of its output."""
     if unlikely(ahead != NULL):
         ahead.vectors += vectors
-        if ahead.vectors * VECTOR_BYTES >= 8 * CACHE_LINE:  # moving has a cost of its own
+        if ahead.vectors * VECTOR_BYTES >= OUTPUT_PER_MOVE:
             move_cursor(&ahead.input, ahead.vectors)
             move_cursor(&ahead.output, ahead.vectors)
             ahead.vectors = 0

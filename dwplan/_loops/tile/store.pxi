@@ -1,15 +1,15 @@
 # The last stage of a tile: from sums to outputs.
 
 cdef inline vec multiply_add(vec x, vec weight, vec total) noexcept nogil:
-    if DOT:
+    if INTEGER_SUMS:
         return as_reals(idot(as_integers(x), as_integers(weight), as_integers(total)))
     return vfma(x, weight, total)
 
 
-cdef inline vec scaled(vec total, vec multiplier) noexcept nogil:
+cdef inline vec scaled(vec total, vec requant_scale) noexcept nogil:
     """Requantization is in float32, whatever the sums are in."""
-    total = vconvert(as_integers(total)) if DOT else vround_to_float32(total)
-    return vround_to_float32(vmul(total, multiplier))
+    total = vconvert(as_integers(total)) if INTEGER_SUMS else vround_to_float32(total)
+    return vround_to_float32(vmul(total, requant_scale))
 
 
 cdef inline vec clamp_bound(const Job* job, int which) noexcept nogil:
@@ -19,10 +19,10 @@ cdef inline vec clamp_bound(const Job* job, int which) noexcept nogil:
 cdef inline void scale_and_clamp(
     const Job* job, vec* sums, int count, const char* requant_scales
 ) noexcept nogil:
-    """What happens to the sums of one vector of channels while they are in registers."""
+    """Requantize and clamp `count` sums of one vector of channels, in their registers."""
     cdef int i
     cdef vec operand
-    if likely(job.scaled) if DOT else unlikely(job.scaled):
+    if likely(job.scaled) if INTEGER_SUMS else unlikely(job.scaled):
         operand = vload(requant_scales)
         for i in range(count):
             sums[i] = scaled(sums[i], operand)
@@ -95,7 +95,7 @@ cdef inline Tensor outputs_in(const Tile* tile, Tensor image) noexcept nogil:
 
 
 cdef inline bint stores_half() noexcept nogil:
-    return CONVERTS_HALF and not DOT
+    return CONVERTS_HALF and not INTEGER_SUMS
 
 
 cdef inline bint stores_bytes() noexcept nogil:
@@ -130,14 +130,17 @@ cdef inline bint can_stream(const Tile* tile, const Tensor* result, Py_ssize_t l
 
 
 cdef inline Tensor result_of(const Tile* tile, bint stores_parts) noexcept nogil:
-    """Where loops write: in place if they can. Not all can store part of a vector."""
+    """Where a loop writes: the output array if it can, or else scratch.
+
+    `stores_parts` says whether this loop can store less than a whole vector.
+    """
     cdef Py_ssize_t pixel = whole_vectors(tile.channels.count)
     cdef bint fits = stores_parts or tile.channels.count >= LANES
     cdef char* scratch = tile.scratch + tile.job.buffers.result
     if takes_vectors(tile) and tile.y.channel == item_size(tile.y.kind) and fits:
         if not tile.job.always_store:
             return outputs_in(tile, tile.y)
-        if DOT and tile.y.channel == 1:
+        if INTEGER_SUMS and tile.y.channel == 1:
             pixel = pixel_pitch(tile.channels.count, True)
             return compact_bytes(scratch, tile.columns.count, pixel)
     return interleaved(scratch, tile.columns.count, pixel)
@@ -167,7 +170,7 @@ cdef void store(const Tile* tile, Tensor result) noexcept nogil:
                 loaded = planar(loaded.data, tile.rows.count, tile.columns.count)
             load_box(output_box(tile, &residual, &loaded), residual.kind, residual.swapped)
             residual = loaded
-    if not DOT and needs_finish(tile):
+    if not INTEGER_SUMS and needs_finish(tile):
         box = output_box(tile, &residual, &result)
         if job.curve == SILU:
             finish_lines(SILU, adding, box)
@@ -177,7 +180,7 @@ cdef void store(const Tile* tile, Tensor result) noexcept nogil:
             finish_lines(NO_CURVE, True, box)
     if result.data != y.data:
         box = output_box(tile, &y, &result)
-        if DOT and result.kind == UINT8:
+        if INTEGER_SUMS and result.kind == UINT8:
             copy_box(True, box)
         else:
             box.zero = job.output_zero

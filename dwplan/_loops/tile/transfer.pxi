@@ -1,6 +1,11 @@
 # Moving a box of elements between an array, of any type and strides, and reals in scratch.
 # Scratch is contiguous along its channels or along its columns.
 
+cdef enum:  # bytes, tuned on a Zen 5
+    TRANSPOSE_AHEAD = 3 * CACHE_LINE  # how far along each line a transpose prefetches
+    SHORT_LINE = 4 * CACHE_LINE  # what follows a line this short is prefetched for the next tile
+
+
 cdef struct Dimension:
     Py_ssize_t count
     Py_ssize_t array_step
@@ -13,11 +18,11 @@ cdef struct Box:
     Dimension outer
     Dimension middle
     Dimension inner  # contiguous in scratch
-    int zero
+    int zero  # the zero point of 8-bit elements
 
 
 cdef inline bint join(Dimension* outer, Dimension* inner) noexcept nogil:
-    """Fold `outer` into `inner` if it continues `inner` on both sides."""
+    """Merge `outer` into `inner` if it continues `inner` on both sides."""
     if outer.count > 1:
         if outer.scratch_step != inner.count * inner.scratch_step:
             return False
@@ -70,7 +75,7 @@ cdef inline void move_lines(bint storing, Kind kind, Box box) noexcept nogil:
         array = box.array + i * box.outer.array_step
         scratch = box.scratch + i * box.outer.scratch_step
         for _ in range(box.middle.count):
-            if box.middle.array_step > 4 * CACHE_LINE >= box.inner.count * size:
+            if box.middle.array_step > SHORT_LINE >= box.inner.count * size:
                 # A few channels of each pixel: the next tile will want the ones after them.
                 for k from 0 <= k < box.inner.count * size by CACHE_LINE:
                     prefetch_far(array + box.inner.count * size + k + CACHE_LINE - 1)
@@ -125,7 +130,7 @@ cdef inline void transpose_square(
         if i < to_lines:
             store_lanes(to_kind, to, square[i], from_lines, zero)
             if not ahead:
-                prefetch(to + 3 * CACHE_LINE)
+                prefetch(to + TRANSPOSE_AHEAD)
         to = advance(to, to_step)
 
 
@@ -155,7 +160,7 @@ cdef inline void move_squares(
                     transpose_square(
                         kind, array, box.inner.array_step, inner_lanes,
                         real_kind(), scratch, box.middle.scratch_step, middle_lanes,
-                        box.zero, 3 * CACHE_LINE,
+                        box.zero, TRANSPOSE_AHEAD,
                     )
 
 
@@ -193,9 +198,9 @@ cdef inline void move_box(bint storing, Kind kind, Box box) noexcept nogil:
 
 
 cdef void load_box(Box box, Kind kind, bint swapped) noexcept nogil:
-    if kind == UINT8 or (DOT and kind == INT8):
+    if kind == UINT8 or (BYTE_OPERANDS and kind == INT8):
         move_box(False, UINT8, box)
-    elif DOT:
+    elif BYTE_OPERANDS:
         pass  # dot products read nothing but bytes
     elif kind == INT8:
         move_box(False, INT8, box)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from math import gcd
 from typing import NamedTuple
 
+from dwplan.planner.sizes import ROLLING_STRIP
 from dwplan.planner.target import CACHE_LINE, LEVEL_2_CACHE
 from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
@@ -32,7 +33,7 @@ def rolling_strip(problem: Problem) -> int:
     """Outputs of a 3×3 strip. Each of its pixels is a stream of its own, and beyond the core's
     caches the prefetchers follow only a few dozen."""
     image = problem.rows.size * problem.columns.size * pixel_bytes(problem)
-    return 7 if image <= LEVEL_2_CACHE else 4
+    return ROLLING_STRIP if image <= LEVEL_2_CACHE else 4
 
 
 def rolling_band(problem: Problem) -> int:

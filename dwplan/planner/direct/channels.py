@@ -10,12 +10,12 @@ from dwplan.planner.direct.walks import Walk, walks_of
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
+from dwplan.planner.sizes import SHORT_STRIP
 from dwplan.planner.target import CACHE_LINE, LEVEL_1_CACHE, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Shrink, Tiling
 from dwplan.planner.views import ceil_div
 
 MANY_TAPS = 80  # from here on, an input is read often enough to be worth an aligned copy
-SHORT_STRIP = 6  # as in short.pxi
 MOST_PHASES = 512  # in one tile, beyond which a load of it would not fit in scratch
 SPREAD_PIXELS = 32  # whose spreading costs as much as setting it up
 
@@ -32,7 +32,7 @@ def dot(request: Request) -> Offer | str:
         return "the instruction set has no 8-bit dot product"
     if request.facts.terms > 1:
         return "the weights, less their zero point, do not fit int8"
-    arithmetic = request.target.arithmetic("dot")
+    arithmetic = request.target.arithmetic("int8")
     return _decline(request, arithmetic) or _Channels(request, arithmetic).offer()
 
 
@@ -55,7 +55,7 @@ class _Channels(Draft):
     def __init__(self, request: Request, arithmetic: Arithmetic, walk: Walk | None = None) -> None:
         problem = request.problem
         super().__init__(request, arithmetic, arithmetic.vectors(problem.out_channels))
-        self.dots = arithmetic.name == "dot"
+        self.dots = arithmetic.quads
         self.transposed = request.planar and problem.channels > 1
         # Sums go round a square group, which a depthwise layer is too. A multiplier is a shuffle
         # of each input. Other inputs are spread in scratch.

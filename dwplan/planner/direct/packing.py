@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dwplan.planner.packing import aligned_empty, as_quads, deal_panels, weights_matrix
+from dwplan.planner.sizes import WIDEST_CHUNK
 from dwplan.planner.target import Arithmetic
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
-
-WIDEST_CHUNK = 7  # as in stencil.pxi
 
 
 class DirectPacking(NamedTuple):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dwplan.planner.direct.packing import WIDEST_CHUNK, chunks_of
+from dwplan.planner.direct.packing import chunks_of
 from dwplan.planner.job import Algorithm
 from dwplan.planner.offer import MULTIPLY_ADD, Offer, Request
+from dwplan.planner.sizes import CHUNK_BYTES, LONGEST_STRIP, WIDEST_CHUNK
 from dwplan.planner.target import KIB, Arithmetic
 from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
@@ -17,7 +18,7 @@ SPREAD = 2.5  # per vector dealt out to the lanes
 
 
 def longest_strip(arithmetic: Arithmetic) -> int:
-    return 14 if arithmetic.registers == 32 else 8
+    return LONGEST_STRIP if arithmetic.registers == 32 else 8
 
 
 def strip_count(along: Cut, arithmetic: Arithmetic) -> float:
@@ -69,7 +70,7 @@ def tap_order(offer: Offer) -> list[tuple[int, int]]:
 
 def table_bytes(lines: int, taps: int) -> int:
     """Room for the offsets and shifts of so many lines, and for the chunks of one."""
-    return 16 * lines + 24 * taps
+    return 16 * lines + CHUNK_BYTES * taps
 
 
 def with_short_halos(request: Request, rows: Cut, columns: Cut, pixel: int) -> tuple[Cut, Cut]:

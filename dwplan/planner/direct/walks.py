@@ -49,7 +49,7 @@ def cheapest(request: Request, arithmetic: Arithmetic, walks: list[Walk]) -> Wal
 
 def vector_cost(request: Request, arithmetic: Arithmetic, walk: Walk) -> float:
     """Cycles for one vector of channels."""
-    problem, dots = request.problem, arithmetic.name == "dot"
+    problem, dots = request.problem, arithmetic.quads
     down, across = walk.cuts(problem)
     height, width, kernel = down.axis.out_size, across.axis.out_size, across.axis.kernel
     taps_down, taps_across = request.real_taps[:: -1 if walk.sideways else 1]

@@ -8,11 +8,10 @@ from dwplan.planner.matrix.panels import FEWEST_PIXELS, MOST_SCRATCH
 from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
+from dwplan.planner.sizes import PRODUCT_BYTES
 from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Shrink
 from dwplan.planner.views import ceil_div
-
-_PRODUCT_BYTES = 256  # room for the Product struct of matrix.pxi, and a gap between tables
 
 
 def pointwise(request: Request) -> Offer | str:
@@ -45,7 +44,7 @@ class _Product(Draft):
 
     def __init__(self, request: Request, algorithm: Algorithm) -> None:
         problem, self.dots = request.problem, request.problem.quantization is not None
-        arithmetic = request.target.arithmetic("dot") if self.dots else request.floats
+        arithmetic = request.target.arithmetic("int8") if self.dots else request.floats
         self.algorithm, self.unfolds = algorithm, algorithm == Algorithm.IM2COL
         self.fold = 1 if self.unfolds else panels.fold_for(problem, arithmetic)
         group_vectors = arithmetic.vectors(problem.multiplier * self.fold)
@@ -89,7 +88,7 @@ class _Product(Draft):
             arranged=self.in_pixel,
             products=8 * self.steps_per_tap + pixels + 8,  # offsets, and the ends of zones
             result=result,
-            table=_PRODUCT_BYTES + 8 * pixels * (1 + self.taps),
+            table=PRODUCT_BYTES + 8 * pixels * (1 + self.taps),
         )
 
     def work(self, height: int, width: int, _: int) -> float:

@@ -34,9 +34,7 @@ def pack_gathered(
     def arrange(centred: Array) -> Array:
         by_tap = centred.reshape(problem.taps, problem.depth, -1)
         return (
-            as_quads(by_tap, packing.terms).swapaxes(0, 1)
-            if packing.arithmetic.name == "dot"
-            else by_tap
+            as_quads(by_tap, packing.terms).swapaxes(0, 1) if packing.arithmetic.quads else by_tap
         )
 
     matrix = weights_matrix(problem, packing.arithmetic, weights, bias, arrange)
@@ -62,7 +60,7 @@ def pack_unfolded(
 ) -> Array:
     def arrange(centred: Array) -> Array:
         by_run = centred.reshape(packing.runs, -1, problem.out_channels)
-        return as_quads(by_run, packing.terms) if packing.arithmetic.name == "dot" else by_run
+        return as_quads(by_run, packing.terms) if packing.arithmetic.quads else by_run
 
     return deal_panels(
         weights_matrix(problem, packing.arithmetic, weights, bias, arrange),

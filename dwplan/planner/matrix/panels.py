@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dwplan.planner.offer import COPY, MULTIPLY_ADD, Request
+from dwplan.planner.sizes import WIDEST_PANEL
 from dwplan.planner.target import KIB, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import Cut, Tiling
 from dwplan.planner.views import ceil_div
@@ -15,7 +16,7 @@ MOST_BLOCKS = 96  # of Winograd's in a tile
 
 def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
     """The vectors of output channels to compute at once, such that panels come out even."""
-    widest = 4 if arithmetic.registers == 32 else 2
+    widest = WIDEST_PANEL if arithmetic.registers == 32 else 2
     return ceil_div(vectors, ceil_div(vectors, widest))
 
 

@@ -7,13 +7,13 @@ from dwplan.planner.matrix import packing, panels
 from dwplan.planner.matrix.panels import MOST_SCRATCH
 from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import TILE, Draft, Offer, Request
+from dwplan.planner.sizes import BLOCK_BYTES
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Shrink
 from dwplan.planner.views import ceil_div
 
 KERNELS = ((3, 3), (3, 1), (1, 3), (1, 2))  # as in winograd.pxi
 TRANSFORM = 1.75  # cycles per product and vector, either way
 PRODUCTS = 512  # of all the blocks in a tile: enough for a pass over the weights
-_BLOCK_BYTES = 40  # the Block struct of winograd.pxi
 
 
 def winograd(request: Request) -> Offer | str:
@@ -68,7 +68,7 @@ class _Winograd(Draft):
             arranged=self.products * (count * self.pitch + 64),
             products=self.products * (count * self.panel * vector_bytes + 64),
             result=result,
-            table=_BLOCK_BYTES * count + 8 * self.problem.depth,
+            table=BLOCK_BYTES * count + 8 * self.problem.depth,
         )
 
     def steps(self) -> list[Shrink]:

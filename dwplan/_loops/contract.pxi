@@ -1,0 +1,74 @@
+# What this module was built with. planner/contract.py compares it with what the planner expects.
+
+REPORT = {
+    "Algorithm": {
+        "CHANNELS": CHANNELS,
+        "CHANNELS_DILATED": CHANNELS_DILATED,
+        "CHANNELS_ROLLING": CHANNELS_ROLLING,
+        "CHANNELS_SHORT": CHANNELS_SHORT,
+        "ROWS_DOWN": ROWS_DOWN,
+        "ROWS_ROLLING": ROWS_ROLLING,
+        "ROWS_ALONG": ROWS_ALONG,
+        "INDIRECT": INDIRECT,
+        "IM2COL": IM2COL,
+        "WINOGRAD": WINOGRAD,
+        "UNFOLD": UNFOLD,
+    },
+    "Kind": {
+        "float16": FLOAT16,
+        "float32": FLOAT32,
+        "float64": FLOAT64,
+        "uint8": UINT8,
+        "int8": INT8,
+        "uint16": UINT16,
+        "int16": INT16,
+        "uint32": UINT32,
+        "int32": INT32,
+        "uint64": UINT64,
+        "int64": INT64,
+        "bool": BOOL,
+    },
+    "PaddingMode": {
+        "zeros": ZEROS,
+        "reflect": REFLECT,
+        "replicate": REPLICATE,
+        "circular": CIRCULAR,
+        "symmetric": SYMMETRIC,
+    },
+    "Curve": {"none": NO_CURVE, "hardswish": HARDSWISH, "silu": SILU},
+    "capabilities": {
+        "VECTOR_BYTES": VECTOR_BYTES,
+        "REGISTERS": REGISTERS,
+        "REAL_BYTES": REAL_BYTES,
+        "OPERAND_BYTES": OPERAND_BYTES,
+        "INTEGER_SUMS": INTEGER_SUMS,
+        "PRODUCTS_PER_LANE": PRODUCTS_PER_LANE,
+        "HAS_DOT_INSTRUCTION": HAS_DOT_INSTRUCTION and INTEGER_SUMS,
+        "DOT_INPUT_SIGNED": DOT_INPUT_SIGNED and INTEGER_SUMS,
+        "MASKS": MASKS,
+        "BROADCASTS_RUNS": BROADCASTS_RUNS and not INTEGER_SUMS,
+        "CONVERTS_HALF": stores_half(),
+    },
+    "constants": {
+        "CACHE_LINE": CACHE_LINE,
+        "LONGEST_STRIP": LONGEST_STRIP,
+        "ROLLING_STRIP": ROLLING_STRIP,
+        "SHORT_STRIP": SHORT_STRIP,
+        "WIDEST_CHUNK": WIDEST_CHUNK,
+        "WIDEST_PANEL": WIDEST_PANEL,
+    },
+    "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile)},
+    "scratch structs": {
+        "Chunk": sizeof(Chunk),
+        "Product": sizeof(Product) + sizeof(addresses),  # and the gap between its tables
+        "Block": sizeof(Block),
+        "lane_mask": sizeof(lane_mask),
+    },
+}
+
+# By algorithm, those that this module has.
+TILE_LOOPS = {
+    name: PyCapsule_New(<void*>loop_of(algorithm), b"dwplan tile loop", NULL)
+    for name, algorithm in REPORT["Algorithm"].items()
+    if loop_of(algorithm) != NULL
+}
