@@ -23,6 +23,9 @@ typedef __m256i lane_mask;
 #define vfma _mm256_fmadd_ps
 #define vat_least(v, low) _mm256_max_ps(low, v)
 #define vat_most(v, high) _mm256_min_ps(high, v)
+#define vif_less(a, b, then, otherwise) _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ))
+#define vfloor _mm256_floor_ps
+#define vsqrt _mm256_sqrt_ps
 #define vround(v) ((ivec)_mm256_cvtps_epi32(v))
 #define iload_uint8(p) ((ivec)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(p))))
 #define iload_int8(p) ((ivec)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)(p))))

@@ -29,6 +29,12 @@ typedef __mmask16 lane_mask;
 #define vfma _mm512_fmadd_ps
 #define vat_least(v, low) _mm512_max_ps(low, v)
 #define vat_most(v, high) _mm512_min_ps(high, v)
+#define vmax(a, b) _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b)
+#define vmin(a, b) _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b)
+#define vif_less(a, b, then, otherwise) _mm512_mask_mov_ps(otherwise, _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), then)
+#define vfloor(v) _mm512_roundscale_ps(v, _MM_FROUND_FLOOR)
+#define vsqrt _mm512_sqrt_ps
+#define vscale _mm512_scalef_ps
 #define vround(v) ((ivec)_mm512_cvtps_epi32(v))
 #define iload_uint8(p) ((ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(p))))
 #define iload_int8(p) ((ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)(p))))

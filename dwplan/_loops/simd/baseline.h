@@ -4,5 +4,6 @@
 
 #if defined(__SSE2__) && REAL_BYTES == 4
 #include <emmintrin.h>
+#define vsqrt _mm_sqrt_ps
 #define pair_products(a, b) ((ivec)_mm_madd_epi16((__m128i)(a), (__m128i)(b)))
 #endif

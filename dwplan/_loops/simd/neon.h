@@ -12,6 +12,10 @@
 #define vfma(a, b, sum) ((vec)vfmaq_f32((float32x4_t)(sum), (float32x4_t)(a), (float32x4_t)(b)))
 #define vat_least(v, low) ((vec)vmaxq_f32((float32x4_t)(v), (float32x4_t)(low)))
 #define vat_most(v, high) ((vec)vminq_f32((float32x4_t)(v), (float32x4_t)(high)))
+#define vmax vat_least
+#define vmin vat_most
+#define vfloor(v) ((vec)vrndmq_f32((float32x4_t)(v)))
+#define vsqrt(v) ((vec)vsqrtq_f32((float32x4_t)(v)))
 #define vround(v) ((ivec)vcvtnq_s32_f32((float32x4_t)(v)))
 #define four_bytes(p) vdup_n_u32(*(const loose_word *)(p))
 #define iload_uint8(p) ((ivec)vmovl_u16(vget_low_u16(vmovl_u8((uint8x8_t)four_bytes(p)))))

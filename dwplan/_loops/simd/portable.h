@@ -100,6 +100,7 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 #define iwrap(i, length) ((i) - (((i) >= (lane_int)(length)) & (lane_int)(length))) /* once */
 #define icount_from(count, first) ((count) - (lane_numbers() >= (lane_int)(first))) /* 1 more in those lanes */
 #define imul(a, b) ((a) * (b))
+#define idiv(i, divisor) ((i) / (lane_int)(divisor))
 #define ixor(a, b) ((a) ^ (b))
 #define vselect(mask, a, b) ((vec)(((ivec)(mask) & (ivec)(a)) | (~(ivec)(mask) & (ivec)(b))))
 #ifndef vfma
@@ -110,6 +111,25 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 /* Adding ROUNDER leaves a small value's nearest integer, ties to even, in the low bits. */
 #define ROUNDER ((real)(3ll << (FRACTION_BITS - 1)))
 #define vpower_of_two(rounded) ((vec)((((ivec)(rounded) + EXPONENT_BIAS) & (2 * EXPONENT_BIAS + 1)) << FRACTION_BITS))
+#define vnegate(v) (-(v))
+#define vabs(v) ((vec)((ivec)(v) & ~(ivec)vsplat(-0.0)))
+#define vcopysign(v, sign) vselect(vsplat(-0.0), sign, v)
+#ifndef vif_less
+#define vif_less(a, b, then, otherwise) vselect((a) < (b), then, otherwise)
+#endif
+#ifndef vmax /* NaN if either is. All bits set is a NaN */
+#define vmax(a, b) ((vec)((ivec)vat_least(b, a) | (ivec)((a) != (a))))
+#define vmin(a, b) ((vec)((ivec)vat_most(b, a) | (ivec)((a) != (a))))
+#endif
+#ifndef vfloor /* from 2**FRACTION_BITS on, every real is whole */
+PRIMITIVE vec vfloor(vec v) { vec whole = vsplat(1ll << FRACTION_BITS), near = vif_less(vabs(v), whole, vcopysign(vabs(v) + whole - whole, v), v); return vif_less(v, near, near - 1, near); }
+#endif
+#ifndef vsqrt
+PRIMITIVE vec vsqrt(vec v) { for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrt(v[i]); return v; }
+#endif
+#ifndef vscale /* v * 2**n for a whole n, in two halves so that each is a normal number */
+PRIMITIVE vec vscale(vec v, vec n) { vec half = n * (real)0.5 + ROUNDER; return v * vpower_of_two(half) * vpower_of_two(n - (half - ROUNDER) + ROUNDER); }
+#endif
 
 /* Conversions. A pack leaves its result in the first bytes of a vector. */
 #define as_integers(v) ((ivec)(v))
@@ -142,6 +162,8 @@ PRIMITIVE vec vshuffle(vec a, vec b, ivec index) { return __builtin_shuffle(a, b
 PRIMITIVE vec vpermute(vec v, ivec index) { return vshuffle(v, v, index); }
 #endif
 PRIMITIVE ivec lane_numbers(void) { ivec i = {0}; for (int lane = 0; lane < LANES; lane++) i[lane] = lane; return i; }
+/* The same as vshuffle, of four vectors. */
+#define vshuffle_four(a, b, c, d, index) vselect((index) < 2 * LANES, vshuffle(a, b, (index) & (2 * LANES - 1)), vshuffle(c, d, (index) & (2 * LANES - 1)))
 #ifndef vshift_in /* a without its first lane, and then the first lane of b */
 #define vshift_in(a, b) vshuffle(a, b, lane_numbers() + 1)
 #endif

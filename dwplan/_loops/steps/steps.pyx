@@ -1,4 +1,44 @@
-"""The loops of the steps between convolutions, for one instruction set."""
+"""The loops of the steps between convolutions, for one instruction set.
+
+Each loop walks tiles of a grid of four axes (parts.pxi), which planner/steps has sized. It works
+on lines of adjacent float32 values: in place where a tensor has such lines, and otherwise on a
+copy in scratch (copy.pxi). So the arithmetic, and with it every bit, is the same for all strides.
+
+    map       an elementwise program (interpreter.pxi, functions.pxi), or a copy
+
+Inline functions whose leading arguments are constants are compiled anew for each call.
+"""
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, M_LOG2E, M_SQRT1_2
+from libc.stdint cimport (
+    int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+from libc.string cimport memcpy, memset
+
+from dwplan._loops.job cimport *
+from dwplan._loops.simd cimport *
+from dwplan._loops.steps.step cimport StepLoop
+
+include "../tile/geometry.pxi"
+include "../tile/elements.pxi"
+include "../tile/transfer.pxi"
+include "parts.pxi"
+include "copy.pxi"
+include "functions.pxi"
+include "interpreter.pxi"
+include "map.pxi"
+
+
+cdef object capsule_of(StepLoop loop):
+    return PyCapsule_New(<void*>loop, b"dwplan step loop", NULL)
+
+
+def map_job(MapJob job):
+    return (<char*>&job)[:sizeof(job)]
+
 
 # By name: a capsule of the StepLoop, and a function from a dict of fields to the bytes of its job.
-LOOPS = {}
+LOOPS = {
+    "map": (capsule_of(map_loop), map_job),
+}

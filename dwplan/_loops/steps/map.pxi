@@ -1,0 +1,97 @@
+# An elementwise program, or a copy. A tile is one flat run of reals, so that vectors are full
+# however few the channels are. Tensors that are not dense within it go through scratch.
+# Operands: the inputs, y, the instructions, the numbers.
+
+cdef enum:
+    MOST_INPUTS = 8
+    MOST_SOURCES = 256
+
+
+cdef struct MapJob:
+    Grid grid
+    Layout layouts[MOST_INPUTS + 1]  # of the inputs, and then of y
+    int inputs
+    int instructions  # none for a copy of the only input
+    int numbers
+    int temporaries
+    Py_ssize_t buffer_size  # for each input and for y, at the start of scratch
+
+
+cdef void map_run(
+    const Instruction* program, int length, const Source* sources, char* y, Py_ssize_t count
+) noexcept nogil:
+    """The last block moves back to end with the run, unless the run is shorter than a block."""
+    cdef vec block[BLOCK]
+    cdef Py_ssize_t i, k, position, last = max(count - BLOCK * LANES, 0)
+    for i in range(BLOCK):
+        block[i] = vsplat(0)
+    for k from 0 <= k < count by BLOCK * LANES:
+        position = min(k, last)
+        interpret(program, length, sources, position, block)
+        for i in range(BLOCK):
+            vstore(y + (position + i * LANES) * REAL_BYTES, block[i])
+
+
+cdef inline bint same_part(Part a, Part b) noexcept nogil:
+    """For two parts of one tensor."""
+    return (
+        a.data == b.data
+        and a.outer.count == b.outer.count
+        and a.middle.count == b.middle.count
+        and a.inner.count == b.inner.count
+    )
+
+
+cdef inline void map_tile(
+    const MapJob* job, char** operands, const Place* place, Source* sources, Part* held,
+    char* scratch,
+) noexcept nogil:
+    """`held` is what each input's buffer holds, so that a per-channel input is repeated once."""
+    cdef int i
+    cdef Part x, result, y = part_at(place, &job.layouts[job.inputs], operands[job.inputs])
+    cdef Py_ssize_t count = y.outer.count * y.middle.count * y.inner.count
+    cdef bint too_short = count < BLOCK * LANES
+    for i in range(job.inputs):
+        x = part_at(place, &job.layouts[i], operands[i])
+        sources[i] = Source(x.data, REAL_BYTES, VECTOR_BYTES)
+        if too_short or not is_dense(x):
+            sources[i].data = scratch
+            if not same_part(x, held[i]):
+                copy_part(dense_like(x, scratch), x)
+                held[i] = x
+        scratch += job.buffer_size
+    result = dense_like(y, scratch) if too_short or not is_dense(y) else y
+    map_run(<Instruction*>operands[job.inputs + 1], job.instructions, sources, result.data, count)
+    store(y, result)
+
+
+cdef inline void copy_tile(Part y, Part x, char* scratch) noexcept nogil:
+    copy_part(y, x if has_lines(y) else loaded(x, scratch))
+
+
+cdef void map_loop(
+    const void* settings, char** operands, Py_ssize_t first, Py_ssize_t end, char* scratch
+) noexcept nogil:
+    cdef const MapJob* job = <const MapJob*>settings
+    cdef Place place = place_of(&job.grid, first)
+    cdef Source sources[MOST_SOURCES]
+    cdef Part held[MOST_INPUTS]
+    cdef Py_ssize_t _
+    memset(held, 0, job.inputs * sizeof(Part))
+    set_up_sources(
+        sources + job.inputs,
+        <double*>operands[job.inputs + 2],
+        job.numbers,
+        job.temporaries,
+        scratch + (job.inputs + 1) * job.buffer_size,
+    )
+    for _ in range(first, end):
+        if job.instructions:
+            map_tile(job, operands, &place, sources, held, scratch)
+        else:
+            copy_tile(
+                part_at(&place, &job.layouts[1], operands[1]),
+                part_at(&place, &job.layouts[0], operands[0]),
+                scratch,
+            )
+        move_to_next(&job.grid, &place)

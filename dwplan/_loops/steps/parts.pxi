@@ -1,0 +1,97 @@
+# Tiles of a grid of four axes, and the parts of tensors that they cover.
+
+cdef struct Grid:
+    Py_ssize_t shape[4]
+    Py_ssize_t tile[4]  # the shape of a whole tile, which is 1 on the first axis
+    int order[4]  # the axes as tiles are numbered, from the slowest
+
+
+cdef struct Place:  # of one tile
+    Py_ssize_t start[4]
+    Py_ssize_t count[4]
+
+
+cdef struct Layout:  # of a tensor, along the axes of the grid
+    Py_ssize_t strides[4]
+    bint half
+
+
+cdef struct Extent:
+    Py_ssize_t count
+    Py_ssize_t step
+
+
+cdef struct Part:  # of a tensor or of scratch
+    char* data
+    bint half
+    Extent outer
+    Extent middle
+    Extent inner
+
+
+cdef Place place_of(const Grid* grid, Py_ssize_t number) noexcept nogil:
+    cdef Place place
+    cdef Py_ssize_t i, axis, tiles
+    for i in range(3, -1, -1):
+        axis = grid.order[i]
+        tiles = steps_to(grid.shape[axis], grid.tile[axis])
+        place.start[axis] = number % tiles * grid.tile[axis]
+        place.count[axis] = min(grid.tile[axis], grid.shape[axis] - place.start[axis])
+        number //= tiles
+    return place
+
+
+cdef inline void move_to_next(const Grid* grid, Place* place) noexcept nogil:
+    cdef Py_ssize_t i, axis
+    for i in range(3, -1, -1):
+        axis = grid.order[i]
+        place.start[axis] += grid.tile[axis]
+        if place.start[axis] >= grid.shape[axis]:
+            place.start[axis] = 0
+        place.count[axis] = min(grid.tile[axis], grid.shape[axis] - place.start[axis])
+        if place.start[axis]:
+            return
+
+
+cdef inline Part part_at(const Place* place, const Layout* layout, char* data) noexcept nogil:
+    cdef int axis
+    for axis in range(4):
+        data += place.start[axis] * layout.strides[axis]
+    return Part(
+        data,
+        layout.half,
+        Extent(place.count[1], layout.strides[1]),
+        Extent(place.count[2], layout.strides[2]),
+        Extent(place.count[3], layout.strides[3]),
+    )
+
+
+cdef inline char* line_at(Part part, Py_ssize_t outer, Py_ssize_t middle) noexcept nogil:
+    return part.data + outer * part.outer.step + middle * part.middle.step
+
+
+cdef inline Part transposed(Part part) noexcept nogil:
+    return Part(part.data, part.half, part.outer, part.inner, part.middle)
+
+
+cdef inline Part dense_like(Part part, char* data) noexcept nogil:
+    """Reals of the same shape, with no gaps."""
+    part.data, part.half = data, False
+    part.inner.step = REAL_BYTES
+    part.middle.step = part.inner.count * REAL_BYTES
+    part.outer.step = part.middle.count * part.middle.step
+    return part
+
+
+cdef inline bint has_lines(Part part) noexcept nogil:
+    """Whether it holds reals that are adjacent along the inner axis, as vectors need."""
+    return not part.half and part.inner.step == REAL_BYTES
+
+
+cdef inline bint is_dense(Part part) noexcept nogil:
+    cdef Part dense = dense_like(part, NULL)
+    return (
+        has_lines(part)
+        and (part.middle.count == 1 or part.middle.step == dense.middle.step)
+        and (part.outer.count == 1 or part.outer.step == dense.outer.step)
+    )
