@@ -16,7 +16,8 @@ import dwplan
 from dwplan.spec.caching import cached_property
 
 ROOT = Path(__file__).resolve().parents[2]
-WORKLOADS = ROOT.parent / "shared" / "workloads"
+# The project's own lists, and then other people's, which are not distributed with it.
+WORKLOADS = (ROOT / "tests" / "data", ROOT.parent / "shared" / "workloads")
 
 LAYOUTS = ("NHWC", "NCHW", "NLC", "NCL", "HWC", "CHW", "HW")
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
@@ -302,9 +303,9 @@ def usual_case(seed):
 
 
 def workload(file_name):
-    """The entries of a list in ../shared/workloads, or none where that folder is absent."""
-    path = WORKLOADS / file_name
-    return json.loads(path.read_text()) if path.exists() else []
+    """The entries of a list of layers, or none where it is absent."""
+    paths = [folder / file_name for folder in WORKLOADS]
+    return next((json.loads(path.read_text()) for path in paths if path.exists()), [])
 
 
 def listed_case(entry):

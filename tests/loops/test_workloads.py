@@ -19,7 +19,8 @@ def listed(file_name, *families, multipliers=(1,)):
             case = listed_case(entry | {"out_c": entry["out_c"] * multiplier})
             marks = [pytest.mark.slow] * (math.prod(case.shape) * multiplier > 2_000_000)
             parameters.append(pytest.param(case, id=f"{entry['name']}-x{multiplier}", marks=marks))
-    return parameters
+    absent = pytest.mark.skip(reason=f"needs {file_name} in ../shared/workloads")
+    return parameters or [pytest.param(None, marks=absent)]
 
 
 @pytest.mark.parametrize("case", listed("acl_shapes.json", "dw_", multipliers=(1, 2, 8)))
