@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from dwplan._version import __version__ as __version__
 from dwplan.cpu import threads
 from dwplan.cpu.isa import show_config
 from dwplan.planner.views import reduced_view
@@ -19,7 +20,6 @@ from dwplan.plans.plan import Plan
 from dwplan.plans.unfold import im2col, indirection_table
 from dwplan.spec.quantization import Quantization, dequantize, quantize
 
-__version__ = "0.1.0"
 __all__ = [
     "Plan",
     "Quantization",
@@ -39,6 +39,11 @@ __all__ = [
 ]
 
 threads.set_up()
+
+
+def __dir__() -> list[str]:
+    # The optional parts are left out, or help() and completion would import PyTorch.
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from dwplan import _kernels
+from dwplan._version import __version__
 from dwplan.cpu import features
 from dwplan.planner import contract
 from dwplan.planner.capabilities import INSTRUCTION_SETS, InstructionSet, architecture_of
@@ -67,8 +68,6 @@ def step_loops() -> dict[str, Any]:
 def show_config() -> None:
     """Print the instruction sets built and chosen, the OpenMP runtime and the default threads."""
     from threadpoolctl import threadpool_info
-
-    from dwplan import __version__
 
     openmp = "none: built without OpenMP, so runs are serial"
     if _kernels.openmp_version:

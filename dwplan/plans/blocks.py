@@ -12,6 +12,7 @@ from dwplan.cpu import executors
 from dwplan.planner import describe, fusion
 from dwplan.plans.layer import LayerPlan
 from dwplan.plans.plan import CpuPlan, Plan
+from dwplan.plans.weights import describe_held
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array, thread_count
 
@@ -69,7 +70,7 @@ def _check_joint(before: LayerPlan, after: LayerPlan, message: str) -> None:
 class BlockPlan(CpuPlan):
     def __init__(self, layers: tuple[LayerPlan, ...], residual: bool) -> None:
         asked = [layer._asked_threads for layer in layers if layer._asked_threads]
-        problems = [layer._problems[0] for layer in layers]
+        problems = tuple(layer._problems[0] for layer in layers)
         super().__init__(problems, layers[0].input_shape, min(asked, default=None))
         self._layers, self._residual = layers, residual
         self._schedules = fusion.plan_chain([layer._layer for layer in layers])
@@ -78,6 +79,7 @@ class BlockPlan(CpuPlan):
             (executors.bind(schedule), tuple(next(packed) for _ in schedule.layers))
             for schedule in self._schedules
         )
+        # Bytes per image of the tensors that are written to memory between schedules.
         self._between = sum(
             fusion.output_bytes(schedule.layers[-1].problem) for schedule in self._schedules[:-1]
         )
@@ -117,7 +119,7 @@ class BlockPlan(CpuPlan):
             images = slice(start // tiles, -(-stop // tiles))
             source, target = source[images], target[images]
             start, stop = start - images.start * tiles, stop - images.start * tiles
-        # Windows cannot wait for each other, so each makes its own images of layers left apart.
+        # Windows cannot wait for each other, so each runs the unfused layers on its own images.
         between = source
         for executor, packed in self._earlier:
             between = executor.run(packed, between, None, 1)
@@ -150,6 +152,7 @@ class BlockPlan(CpuPlan):
                 *describe.totals(self._problems, self._batch, self.storage_size, self._between),
                 *describe.fields(loops=describe.loops(self._layers[-1]._layer)),
                 *describe.memory(self.storage_size, self._scratch_size()),
+                *describe_held(layer._recipe.weights for layer in self._layers),
                 *describe.groups(self._schedules, self._batch),
                 *describe.windows(self.windows, self._executor.schedule),
             ]

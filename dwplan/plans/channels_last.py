@@ -1,6 +1,6 @@
 """Arrays whose axes are channels first but whose memory is channels last, as PyTorch's may be.
 
-A depthwise layer runs those through a twin schedule, made for channels last, that adds each
+A depthwise layer runs those through a second schedule, made for channels last, that adds each
 output's taps in the same order. So the strides change the speed and never the bits.
 """
 
@@ -24,6 +24,7 @@ from dwplan.spec.problem import Problem
 
 
 def applies(problem: Problem, x: Any) -> bool:
+    """Whether this is a channels-first depthwise layer, and `x` is channels last in memory."""
     if not (problem.layout.channels_first and problem.depth == 1 < problem.channels):
         return False
     axis = problem.layout.axes[3]
@@ -36,7 +37,8 @@ def applies(problem: Problem, x: Any) -> bool:
 
 
 @lru_cache(maxsize=32)
-def twin_of(executor: Executor) -> Executor | None:
+def executor_like(executor: Executor) -> Executor | None:
+    """The cheapest channels-last executor that gives the same bits as this one, if any does."""
     (layer,) = executor.schedule.layers
     layout = LAYOUTS[layer.problem.layout.name.replace("C", "") + "C"]
     request = replace(layer.request, problem=replace(layer.problem, layout=layout))
@@ -53,16 +55,21 @@ def twin_of(executor: Executor) -> Executor | None:
 
 
 def run(
-    twin: Executor, packed: tuple[Array], problem: Problem, x: Array, out: Any, threads: int | None
+    executor: Executor,
+    packed: tuple[Array, ...],
+    problem: Problem,
+    x: Array,
+    out: Any,
+    threads: int | None,
 ) -> Array:
-    """A new result is channels last in memory too."""
+    """Run on transposed views. A new result is channels last in memory too."""
     batch, first = operands.check_input(problem, x.shape, x.dtype), problem.layout.axes[3]
     last = (*range(first), *range(first + 1, x.ndim), first)
     if out is None:
         back = (*range(first), x.ndim - 1, *range(first, x.ndim - 1))
-        return twin.run(packed, x.transpose(last), None, threads).transpose(back)
+        return executor.run(packed, x.transpose(last), None, threads).transpose(back)
     target = operands.view_output(out)
     operands.check_output(problem.output_shape(batch), problem.output_dtype, target)
-    twin.run(packed, x.transpose(last), target.transpose(last), threads)
+    executor.run(packed, x.transpose(last), target.transpose(last), threads)
     result: Array = out
     return result

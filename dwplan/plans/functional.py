@@ -1,27 +1,32 @@
-"""The front door: convolve in one call, plan for many, or ask whether a layer is valid."""
+"""Convolve in one call, plan for many, or ask whether a layer is valid."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, SupportsIndex
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from dwplan.cpu import executors
 from dwplan.planner.offer import WeightFacts
-from dwplan.plans import channels_last
-from dwplan.plans.layer import Execution, Recipe, own_copy, plan_recipe, read_execution
+from dwplan.plans.layer import lasting_plan, plan_recipe
 from dwplan.plans.plan import Plan
+from dwplan.plans.recipe import (
+    Device,
+    Execution,
+    StrategyName,
+    read_execution,
+    read_input,
+    read_recipe,
+)
+from dwplan.plans.weights import BorrowedWeights
 from dwplan.spec import arguments
 from dwplan.spec.activation import ActivationLike
 from dwplan.spec.arguments import Array, Padding, PerAxis
-from dwplan.spec.problem import Options, make_problem, read_options
-from dwplan.spec.quantization import Quantization
-
-_layer_keywords = itemgetter(*(name for name in Options._fields if name != "groups"))
-_run_keywords = itemgetter(*Execution._fields)
+from dwplan.spec.layouts import LayoutName, WeightsLayoutName
+from dwplan.spec.problem import Options, PaddingMode, make_problem, read_options
+from dwplan.spec.quantization import Quantization, weights_type
 
 
 def depthwise_conv(
@@ -30,17 +35,17 @@ def depthwise_conv(
     bias: ArrayLike | None = None,
     *,
     out: Any = None,
-    layout: str = "NHWC",
-    weights_layout: str | None = None,
+    layout: LayoutName = "NHWC",
+    weights_layout: WeightsLayoutName | None = None,
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     padding: Padding = 0,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     activation: ActivationLike = None,
     quantization: Quantization | None = None,
     n_threads: SupportsIndex | None = None,
-    strategy: str | None = None,
-    device: str = "cpu",
+    strategy: StrategyName | None = None,
+    device: Device = "cpu",
 ) -> Array:
     """Cross-correlate each channel of `x` with its own kernel, or with M of them.
 
@@ -80,7 +85,18 @@ def depthwise_conv(
     >>> depthwise_conv(np.ones((1, 8, 8, 4)), np.ones((3, 3, 4)), dilation=2).shape
     (1, 4, 4, 4)
     """
-    return _convolve(x, weights, bias, out, *_read_keywords(locals()))
+    options = read_options(
+        None,
+        layout,
+        weights_layout,
+        stride,
+        dilation,
+        padding,
+        padding_mode,
+        activation,
+        quantization,
+    )
+    return _convolve(x, weights, bias, out, options, read_execution(n_threads, strategy, device))
 
 
 def conv(
@@ -90,24 +106,36 @@ def conv(
     *,
     groups: SupportsIndex = 1,
     out: Any = None,
-    layout: str = "NHWC",
-    weights_layout: str | None = None,
+    layout: LayoutName = "NHWC",
+    weights_layout: WeightsLayoutName | None = None,
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     padding: Padding = 0,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     activation: ActivationLike = None,
     quantization: Quantization | None = None,
     n_threads: SupportsIndex | None = None,
-    strategy: str | None = None,
-    device: str = "cpu",
+    strategy: StrategyName | None = None,
+    device: Device = "cpu",
 ) -> Array:
     """Dense or grouped cross-correlation, with the options of `depthwise_conv`.
 
     Weights are (*kernel, C / groups, out) for channels last, and (out, C / groups, *kernel) for
     channels first.
     """
-    return _convolve(x, weights, bias, out, *_read_keywords(locals()))
+    groups = arguments.integer("groups", groups, 1)
+    options = read_options(
+        groups,
+        layout,
+        weights_layout,
+        stride,
+        dilation,
+        padding,
+        padding_mode,
+        activation,
+        quantization,
+    )
+    return _convolve(x, weights, bias, out, options, read_execution(n_threads, strategy, device))
 
 
 def plan_depthwise_conv(
@@ -116,20 +144,33 @@ def plan_depthwise_conv(
     bias: ArrayLike | None = None,
     *,
     dtype: DTypeLike | None = None,
-    layout: str = "NHWC",
-    weights_layout: str | None = None,
+    layout: LayoutName = "NHWC",
+    weights_layout: WeightsLayoutName | None = None,
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     padding: Padding = 0,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     activation: ActivationLike = None,
     quantization: Quantization | None = None,
     n_threads: SupportsIndex | None = None,
-    strategy: str | None = None,
-    device: str = "cpu",
+    strategy: StrategyName | None = None,
+    device: Device = "cpu",
 ) -> Plan:
     """Plan `depthwise_conv` for inputs of this shape and `dtype`, by default the weights' type."""
-    return _plan(input_shape, weights, bias, dtype, *_read_keywords(locals()))
+    options = read_options(
+        None,
+        layout,
+        weights_layout,
+        stride,
+        dilation,
+        padding,
+        padding_mode,
+        activation,
+        quantization,
+    )
+    return _plan(
+        input_shape, weights, bias, dtype, options, read_execution(n_threads, strategy, device)
+    )
 
 
 def plan_conv(
@@ -139,20 +180,34 @@ def plan_conv(
     *,
     groups: SupportsIndex = 1,
     dtype: DTypeLike | None = None,
-    layout: str = "NHWC",
-    weights_layout: str | None = None,
+    layout: LayoutName = "NHWC",
+    weights_layout: WeightsLayoutName | None = None,
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     padding: Padding = 0,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     activation: ActivationLike = None,
     quantization: Quantization | None = None,
     n_threads: SupportsIndex | None = None,
-    strategy: str | None = None,
-    device: str = "cpu",
+    strategy: StrategyName | None = None,
+    device: Device = "cpu",
 ) -> Plan:
     """Plan `conv` for inputs of this shape and `dtype`, by default the weights' type."""
-    return _plan(input_shape, weights, bias, dtype, *_read_keywords(locals()))
+    groups = arguments.integer("groups", groups, 1)
+    options = read_options(
+        groups,
+        layout,
+        weights_layout,
+        stride,
+        dilation,
+        padding,
+        padding_mode,
+        activation,
+        quantization,
+    )
+    return _plan(
+        input_shape, weights, bias, dtype, options, read_execution(n_threads, strategy, device)
+    )
 
 
 @dataclass(frozen=True)
@@ -173,29 +228,39 @@ def validate(
     *,
     groups: SupportsIndex = 1,
     dtype: DTypeLike = "float32",
-    layout: str = "NHWC",
-    weights_layout: str | None = None,
+    layout: LayoutName = "NHWC",
+    weights_layout: WeightsLayoutName | None = None,
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     padding: Padding = 0,
-    padding_mode: str = "zeros",
+    padding_mode: PaddingMode = "zeros",
     activation: ActivationLike = None,
     quantization: Quantization | None = None,
     n_threads: SupportsIndex | None = None,
-    strategy: str | None = None,
-    device: str = "cpu",
+    strategy: StrategyName | None = None,
+    device: Device = "cpu",
 ) -> Status:
     """Whether `conv` would take these shapes and options. It needs no data and never raises.
 
     The weights are taken to be of `dtype` too, or of whichever 8-bit type holds their zero points.
     """
     try:
-        options, execution = _read_keywords(locals())
-        shape, dtype = (
-            arguments.shape("input_shape", input_shape),
-            arguments.data_type("dtype", dtype),
+        groups = arguments.integer("groups", groups, 1)
+        options = read_options(
+            groups,
+            layout,
+            weights_layout,
+            stride,
+            dilation,
+            padding,
+            padding_mode,
+            activation,
+            quantization,
         )
-        weights_dtype = quantization.weights_type() if quantization else dtype
+        execution = read_execution(n_threads, strategy, device)
+        shape = arguments.shape("input_shape", input_shape)
+        dtype = arguments.data_type("dtype", dtype)
+        weights_dtype = weights_type(quantization) if quantization else dtype
         weights_shape = arguments.shape("weights_shape", weights_shape)
         problem = make_problem(shape, dtype, weights_shape, weights_dtype, options)
         if execution.device == "cpu":
@@ -209,35 +274,19 @@ def validate(
     return Status("", True, problem.output_shape(problem.layout.to_nhwc(shape)[0]))
 
 
-def _read_keywords(given: dict[str, Any]) -> tuple[Options, Execution]:
-    """The keywords that all of these functions share. Those for depthwise have no `groups`."""
-    groups = arguments.integer("groups", given["groups"], 1) if "groups" in given else None
-    return read_options(groups, *_layer_keywords(given)), read_execution(*_run_keywords(given))
-
-
 def _plan(
     input_shape: Any, weights: Any, bias: Any, dtype: Any, options: Options, execution: Execution
 ) -> Plan:
-    shape, weights = arguments.shape("input_shape", input_shape), own_copy("weights", weights)
-    dtype = weights.dtype if dtype is None else arguments.data_type("dtype", dtype)
-    return plan_recipe(Recipe(shape, dtype, weights, None, options, execution).with_bias(bias))
+    shape = arguments.shape("input_shape", input_shape)
+    dtype = None if dtype is None else arguments.data_type("dtype", dtype)
+    return lasting_plan(read_recipe(shape, dtype, weights, bias, options, execution))
 
 
 def _convolve(
     x: Any, weights: Any, bias: Any, out: Any, options: Options, execution: Execution
 ) -> Array:
-    x = arguments.operand("x", x, execution.device)
-    if execution.device != "cpu":
-        return _plan(x.shape, weights, bias, x.dtype, options, execution).run(x, out)
-    # No plan is made: the schedule is remembered by shape, and the weights are packed afresh.
-    weights = arguments.array("weights", weights)
-    dtypes = arguments.data_type("x", x.dtype), arguments.data_type("weights", weights.dtype)
-    problem = make_problem(x.shape, dtypes[0], weights.shape, dtypes[1], options)
-    weights, bias = problem.weights_order.view(weights), problem.read_bias(bias)
-    facts = executors.weight_facts(problem, weights, bias)
-    executor = executors.layer_executor(problem, facts, execution.strategy)
-    if channels_last.applies(problem, x) and (twin := channels_last.twin_of(executor)):
-        packed = twin.schedule.layers[0].pack(weights, bias)
-        return channels_last.run(twin, (packed,), problem, x, out, execution.n_threads)
-    packed = executor.schedule.layers[0].pack(weights, bias)
-    return executor.run((packed,), x, out, execution.n_threads)
+    """Make a plan for this one run. Schedules are remembered by shape, so that is cheap."""
+    x = read_input(x, execution.device)
+    dtype = arguments.data_type("x", x.dtype)
+    recipe = read_recipe(x.shape, dtype, weights, bias, options, execution, BorrowedWeights)
+    return plan_recipe(recipe).run(x, out)

@@ -26,10 +26,10 @@ class Plan(ABC):
     """
 
     def __init__(
-        self, problems: Sequence[Problem], input_shape: tuple[int, ...], n_threads: int | None
+        self, problems: tuple[Problem, ...], input_shape: tuple[int, ...], n_threads: int | None
     ) -> None:
-        self._problems = tuple(problems)
-        self._batch = problems[0].layout.to_nhwc(input_shape)[0]
+        self._problems = problems
+        self._batch = input_shape[0] if problems[0].layout.batched else 1
         self._asked_threads = n_threads
 
     @property

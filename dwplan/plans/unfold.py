@@ -13,13 +13,14 @@ from dwplan._kernels import Executor
 from dwplan.cpu import executors, isa
 from dwplan.planner.indirection import build_table
 from dwplan.planner.unfold import plan_unfold
+from dwplan.plans.recipe import DEVICES, Device, read_input
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array, Padding, PerAxis
-from dwplan.spec.layouts import Layout
+from dwplan.spec.layouts import Layout, LayoutName
 from dwplan.spec.problem import LARGEST_IMAGE, Axis, Options, make_axes, read_options, read_sizes
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_VALUE_BYTES = 64  # the loop reads each value as a whole vector of copies
+_VALUE_BYTES = 64  # the loop reads the pad and bias values as whole vectors of copies
 
 
 def im2col(
@@ -29,12 +30,12 @@ def im2col(
     stride: PerAxis = 1,
     dilation: PerAxis = 1,
     padding: Padding = 0,
-    layout: str = "NHWC",
+    layout: LayoutName = "NHWC",
     pad_value: Any = 0,
     bias_column: Any = None,
     n_threads: SupportsIndex | None = None,
     out: Any = None,
-    device: str = "cpu",
+    device: Device = "cpu",
 ) -> Array:
     """Every patch of `x` as a row of a matrix: (N, OH·OW, kh·kw·C), in the type of `x`.
 
@@ -55,8 +56,8 @@ def im2col(
     options = read_options(None, layout, None, stride, dilation, padding)
     kernel = arguments.per_axis("kernel_size", kernel_size, options.layout.spatial_axes)
     threads = arguments.thread_count(n_threads)
-    device = arguments.choice("device", device, ("cpu", "opencl"))
-    x = arguments.operand("x", x, device)
+    device = arguments.choice("device", device, DEVICES)
+    x = read_input(x, device)
     dtype = arguments.data_type("x", x.dtype)
     rows, columns, shape = _matrix_of(x.shape, dtype, kernel, options, bias_column is not None)
     pad = _read_value("pad_value", pad_value, dtype)
@@ -81,7 +82,7 @@ def im2col(
     result = executor.run((np.frombuffer(values, np.uint8),), _as_unsigned(x), target, threads)
     if out is None:
         return result.view(dtype).reshape(shape)
-    if _swaps_by_halves(viewed):
+    if _is_swapped_complex(viewed):
         viewed[...] = result.view(dtype).reshape(shape)
     return cast("Array", out)
 
@@ -94,7 +95,7 @@ def indirection_table(
     dilation: PerAxis = 1,
     padding: Padding = 0,
     tile: SupportsIndex = 1,
-    device: str = "cpu",
+    device: Device = "cpu",
 ) -> Array:
     """The input pixel that each tap reads: int32 of shape (N, ceil(OH·OW / tile), kh·kw, tile).
 
@@ -113,7 +114,7 @@ def indirection_table(
         )
     slots = -(-rows.out_size * columns.out_size // tile) * tile
     _checked_size((batch, slots, rows.kernel * columns.kernel))
-    if arguments.choice("device", device, ("cpu", "opencl")) == "cpu":
+    if arguments.choice("device", device, DEVICES) == "cpu":
         return build_table(batch, rows, columns, tile)
     from dwplan import opencl
 
@@ -153,6 +154,7 @@ def _checked_size(shape: tuple[int, ...]) -> tuple[int, ...]:
 def _read_value(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
     if type(value) is int and value == 0:
         return np.zeros((), dtype)
+    arguments.refuse_masked(name, value)
     given = np.asarray(value)
     if given.ndim or (given.dtype.kind not in "biuf" and given.dtype.kind != dtype.kind):
         raise TypeError(f"{name} must be a scalar that {dtype} can hold, not {value!r}")
@@ -166,8 +168,8 @@ def _read_value(name: str, value: Any, dtype: np.dtype[Any]) -> Array:
     return stored
 
 
-def _swaps_by_halves(array: Array) -> bool:
-    """A byte-swapped complex number is not its bytes reversed, so it goes through a copy."""
+def _is_swapped_complex(array: Array) -> bool:
+    """The loops reverse whole elements, but a complex number swaps each half on its own."""
     return array.dtype.kind == "c" and not array.dtype.isnative
 
 
@@ -176,7 +178,7 @@ def _as_unsigned(array: Array) -> Array:
     unsigned = _UNSIGNED[array.itemsize]
     if array.dtype.isnative:
         return array.view(unsigned)
-    if _swaps_by_halves(array):
+    if _is_swapped_complex(array):
         return array.astype(array.dtype.newbyteorder("=")).view(unsigned)
     return array.view(unsigned.newbyteorder())
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from dwplan.spec import arguments
 
-ActivationLike: TypeAlias = str | Sequence[float] | None
+ActivationName: TypeAlias = Literal["relu", "relu6", "hardswish", "silu"]
+ActivationLike: TypeAlias = ActivationName | Sequence[float] | None
 
 
 class Activation(NamedTuple):
@@ -49,7 +50,7 @@ def read_activation(value: Any) -> Activation:
 
 
 def _as_float(bound: Any) -> float:
-    """An int too large for a float clamps nothing, as infinity would not."""
+    """An int too large for a float counts as infinite."""
     try:
         return float(bound)
     except OverflowError:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 PerAxis: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-Padding: TypeAlias = str | SupportsIndex | Sequence[PerAxis]
+PaddingRule: TypeAlias = Literal["valid", "same", "causal"]
+Padding: TypeAlias = PaddingRule | SupportsIndex | Sequence[PerAxis]
 
 LARGEST_STEP = 2**31 - 1  # of a stride, a dilation or a padding
 MOST_THREADS = 4096
+_SEQUENCES = (tuple, list, range, np.ndarray)
+_PADDING_RULES = get_args(PaddingRule)
 
 
 def is_sequence(value: object) -> bool:
-    return isinstance(value, (tuple, list, range)) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
+    return isinstance(value, _SEQUENCES) and getattr(value, "ndim", 1) > 0
 
 
 def integer(name: str, value: Any, least: int, most: int | None = LARGEST_STEP) -> int:
@@ -28,14 +29,14 @@ def integer(name: str, value: Any, least: int, most: int | None = LARGEST_STEP) 
         if isinstance(value, (bool, np.bool_)):
             raise TypeError(f"{name} must be an int, not {value!r}")
         try:
-            value = operator.index(value)
+            value = int(operator.index(value))
         except TypeError:
             raise TypeError(f"{name} must be an int, not {value!r}") from None
     if value < least:
         raise ValueError(f"{name} must be at least {least}, not {value}")
     if most is not None and value > most:
         raise ValueError(f"{name} must be at most {most}, not {value}")
-    return int(value)
+    return value  # type: ignore[no-any-return]
 
 
 def shape(name: str, value: Any) -> tuple[int, ...]:
@@ -46,7 +47,7 @@ def shape(name: str, value: Any) -> tuple[int, ...]:
 
 def per_axis(name: str, value: Any, spatial_axes: int) -> tuple[int, int]:
     """A positive int for the rows and one for the columns. A 1-D layer is a single row."""
-    if not is_sequence(value):
+    if type(value) is int or not is_sequence(value):
         step = integer(name, value, 1)
         return (step if spatial_axes == 2 else 1), step
     if len(value) != spatial_axes:
@@ -60,11 +61,11 @@ def per_axis(name: str, value: Any, spatial_axes: int) -> tuple[int, int]:
 def padding(value: Any, spatial_axes: int) -> str | tuple[tuple[int, int], tuple[int, int]]:
     """The name of a rule, or (before, after) for the rows and for the columns."""
     if isinstance(value, str):
-        rule = choice("padding", value, ("valid", "same", "causal"))
+        rule = choice("padding", value, _PADDING_RULES)
         if rule == "causal" and spatial_axes != 1:
             raise ValueError("padding='causal' needs a 1-D layout: 'NLC' or 'NCL'")
         return rule
-    if not is_sequence(value):
+    if type(value) is int or not is_sequence(value):
         both = _before_and_after(value)
         return (both if spatial_axes == 2 else (0, 0)), both
     if spatial_axes == 1 and len(value) in (1, 2):
@@ -78,7 +79,7 @@ def padding(value: Any, spatial_axes: int) -> str | tuple[tuple[int, int], tuple
 
 
 def _before_and_after(value: Any) -> tuple[int, int]:
-    if not is_sequence(value):
+    if type(value) is int or not is_sequence(value):
         size = integer("padding", value, 0)
         return size, size
     if len(value) != 2:
@@ -88,9 +89,11 @@ def _before_and_after(value: Any) -> tuple[int, int]:
 
 def choice(name: str, value: Any, choices: Collection[str]) -> str:
     """The one of `choices` that `value` spells, in any letter case."""
+    if type(value) is str and value in choices:
+        return value
     if not isinstance(value, str):
         raise TypeError(f"{name} must be one of {quoted(choices)}, not {value!r}")
-    for spelling in (value, value.lower(), value.upper()):
+    for spelling in (value.lower(), value.upper()):
         if spelling in choices:
             return str(spelling)
     raise ValueError(f"{name} must be one of {quoted(choices)}, not {value!r}")
@@ -115,7 +118,10 @@ def data_type(name: str, value: DTypeLike) -> np.dtype[Any]:
 
 def array(name: str, value: Any) -> Array:
     """A NumPy view of `value`, without a copy wherever one exists."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, np.ndarray):
+        refuse_masked(name, value)
         return np.asarray(value)
     if getattr(value, "__dask_graph__", lambda: None)() is not None:
         raise TypeError(
@@ -129,19 +135,29 @@ def array(name: str, value: Any) -> Array:
     try:
         if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
             return np.from_dlpack(value)
-        viewed = np.asarray(value)
+        # An object such as a netCDF variable may convert to a masked array.
+        viewed = value if _has_masked(value) else np.asanyarray(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise TypeError(f"{name} cannot be viewed as a NumPy array: {error}") from error
+    refuse_masked(name, viewed)
     if viewed.dtype.kind in "OUS":
         raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}")
-    return viewed
+    return np.asarray(viewed)
 
 
-def operand(name: str, value: Any, device: str) -> Any:
-    """Like `array`, but what is on the device stays there."""
-    if device == "opencl":
-        from dwplan import opencl
+def refuse_masked(name: str, value: Any) -> None:
+    """A plain array drops the mask, and the values that it hid would then count as data."""
+    if _has_masked(value):
+        raise ValueError(
+            f"{name} has masked elements, which dwplan cannot leave out: give them a value "
+            "first, with numpy.ma.filled"
+        )
 
-        if opencl.is_device_array(value):
-            return value
-    return array(name, value)
+
+def _has_masked(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        # Looking at the types first keeps a long list of numbers quick.
+        nested = any(issubclass(kind, (list, tuple, np.ndarray)) for kind in set(map(type, value)))
+        return nested and any(map(_has_masked, value))
+    is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
+    return is_subclass and np.count_nonzero(np.ma.getmask(value)) > 0

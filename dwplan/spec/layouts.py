@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from dwplan.spec import arguments
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
 
+LayoutName: TypeAlias = Literal["NHWC", "NCHW", "NLC", "NCL", "HWC", "CHW", "HW"]
+WeightsLayoutName: TypeAlias = Literal["HWIO", "OIHW", "OHWI", "IHWO", "LIO", "OIL", "OLI", "ILO"]
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Layout:
-    """An order of input axes. Inside, every input is (N, H, W, C) and a missing axis has size 1."""
+    """An order of input axes. Inside, every input is (N, H, W, C) and a missing axis has size 1.
+
+    Problems use only those in `LAYOUTS`, so their caches can hash a layout by identity.
+    """
 
     name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return read_layout, (self.name,)
 
     @cached_property
     def axes(self) -> tuple[int, ...]:
@@ -47,8 +56,11 @@ class Layout:
         return tuple([shape[self.axes.index(axis)] for axis in range(len(self.name))])
 
 
-LAYOUTS = {name: Layout(name) for name in ("NHWC", "NCHW", "NLC", "NCL", "HWC", "CHW", "HW")}
-_WEIGHTS_LAYOUTS = {1: ("LIO", "OIL", "OLI", "ILO"), 2: ("HWIO", "OIHW", "OHWI", "IHWO")}
+LAYOUTS: dict[str, Layout] = {name: Layout(name) for name in get_args(LayoutName)}
+# By the number of spatial axes. The first two are the defaults for channels last and first.
+_WEIGHTS_LAYOUTS: dict[int, list[str]] = {
+    axes: [name for name in get_args(WeightsLayoutName) if len(name) == axes + 2] for axes in (1, 2)
+}
 
 
 def read_layout(name: str) -> Layout:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from dwplan.spec.activation import IDENTITY, Activation, read_activation
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
 from dwplan.spec.layouts import Layout, WeightsOrder
-from dwplan.spec.quantization import Quantization
+from dwplan.spec.quantization import Quantization, check_quantization
 
-PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
+PaddingMode: TypeAlias = Literal["zeros", "reflect", "replicate", "circular", "symmetric"]
+PADDING_MODES: tuple[str, ...] = get_args(PaddingMode)
 LARGEST_IMAGE = 2**40  # elements of one input or output image
 LARGEST_BATCH = 2**50  # and of a batch of them
 LARGEST_WEIGHTS = 2**32
@@ -249,7 +250,7 @@ def _output_dtype(
         _check_real("weights", weights_dtype)
         promoted = np.result_type(dtype, weights_dtype)
         return promoted if promoted.kind == "f" else np.dtype(np.float64)
-    quantization.check(dtype, weights_dtype, out_channels)
+    check_quantization(quantization, dtype, weights_dtype, out_channels)
     if activation.curve:
         raise ValueError(f"with quantization, activation must be a clamp, not {activation.curve!r}")
     if quantization.output is None and activation != IDENTITY:

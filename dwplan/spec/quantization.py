@@ -38,28 +38,6 @@ class Quantization:
         for name in ("input", "weights") if self.output is None else ("input", "weights", "output"):
             object.__setattr__(self, name, _read_pair(name, getattr(self, name)))
 
-    def check(self, dtype: np.dtype[Any], weights_dtype: np.dtype[Any], out_channels: int) -> None:
-        """Raise unless these parameters fit a layer of the given types."""
-        for name, given in (("the input", dtype), ("the weights", weights_dtype)):
-            if given not in QUANTIZED_TYPES:
-                raise TypeError(f"with quantization, {name} must be uint8 or int8, not {given}")
-        for name, values in zip(("scale", "zero point"), self.weights, strict=True):
-            if isinstance(values, tuple) and len(values) != out_channels:
-                raise ValueError(
-                    f"quantization has {len(values)} values for the weights' {name}; give a "
-                    f"scalar or one per output channel ({out_channels})"
-                )
-        _check_zero_point("input zero point", self.input[1], dtype)
-        _check_zero_point("weights zero point", self.weights[1], weights_dtype)
-        if self.output is not None:
-            _check_zero_point("output zero point", self.output[1], dtype)
-            if not np.isfinite(self.requant_scales).all():
-                raise ValueError("input scale * weights scale / output scale overflows float32")
-
-    def weights_type(self) -> np.dtype[Any]:
-        """An 8-bit type that holds the weights' zero points, if either does."""
-        return np.dtype(np.int8 if np.min(self.weights[1]) < 0 else np.uint8)
-
     @cached_property
     def requant_scales(self) -> Array:
         """What each output channel's sum is multiplied by, with every step in float32."""
@@ -91,6 +69,35 @@ class Quantization:
                 f"max|x - zx| * sum|w - zw| + |bias| is {bounds.max()}, and must be below 2**31"
             )
         return int(bounds.max())
+
+
+def check_quantization(
+    quantization: Quantization,
+    dtype: np.dtype[Any],
+    weights_dtype: np.dtype[Any],
+    out_channels: int,
+) -> None:
+    """Raise unless these parameters fit a layer of the given types."""
+    for name, given in (("the input", dtype), ("the weights", weights_dtype)):
+        if given not in QUANTIZED_TYPES:
+            raise TypeError(f"with quantization, {name} must be uint8 or int8, not {given}")
+    for name, values in zip(("scale", "zero point"), quantization.weights, strict=True):
+        if isinstance(values, tuple) and len(values) != out_channels:
+            raise ValueError(
+                f"quantization has {len(values)} values for the weights' {name}; give a "
+                f"scalar or one per output channel ({out_channels})"
+            )
+    _check_zero_point("input zero point", quantization.input[1], dtype)
+    _check_zero_point("weights zero point", quantization.weights[1], weights_dtype)
+    if quantization.output is not None:
+        _check_zero_point("output zero point", quantization.output[1], dtype)
+        if not np.isfinite(quantization.requant_scales).all():
+            raise ValueError("input scale * weights scale / output scale overflows float32")
+
+
+def weights_type(quantization: Quantization) -> np.dtype[Any]:
+    """An 8-bit type that holds the weights' zero points, if either does."""
+    return np.dtype(np.int8 if np.min(quantization.weights[1]) < 0 else np.uint8)
 
 
 def quantize(x: ArrayLike, scale: ArrayLike, zero_point: ArrayLike, dtype: DTypeLike) -> Array:

@@ -115,9 +115,9 @@ def test_plans_pickle_and_copy(kind):
     for seed in range(6):
         case = random_case(seed, kind)
         for plan in every_plan(case, n_threads=3):
-            for twin in (pickle.loads(pickle.dumps(plan)), copy.copy(plan), copy.deepcopy(plan)):
-                assert twin.describe() == plan.describe()
-                assert_same_bits(twin.run(case.x), plan.run(case.x), case)
+            for other in (pickle.loads(pickle.dumps(plan)), copy.copy(plan), copy.deepcopy(plan)):
+                assert other.describe() == plan.describe()
+                assert_same_bits(other.run(case.x), plan.run(case.x), case)
 
 
 def test_a_pickle_plans_again_for_the_machine_that_loads_it(tmp_path):
