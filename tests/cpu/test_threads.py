@@ -193,38 +193,79 @@ def test_affinity_caps_the_default(when):
     assert run_code(code + "        print(LARGE.plan().n_threads)", OMP_NUM_THREADS="8") == "1\n"
 
 
-V1 = {"cpu,cpuacct/cpu.cfs_period_us": "100000"}
+def mount(folder, kind, options, top="/"):
+    return f"37 36 0:33 {top} /sys/fs/cgroup/{folder} rw,relatime shared:9 - {kind} none {options}"
 
 
-@pytest.mark.parametrize(
-    ("membership", "files", "processors"),
-    [
-        ("0::/", {"cpu.max": "150000 100000"}, 2),
-        ("0::/", {"cpu.max": "5000 100000"}, 1),
-        ("0::/", {"cpu.max": "max 100000"}, None),
-        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
-        (
-            "5:memory:/\n4:cpu,cpuacct:/docker/1f",
-            V1 | {"cpu,cpuacct/cpu.cfs_quota_us": "400000"},
-            4,
-        ),
-        ("4:cpu,cpuacct:/", V1 | {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, None),
-        ("0::/", {}, None),
-    ],
-)
-def test_the_cpu_quota_is_read_from_control_groups(membership, files, processors, tmp_path):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (files | {"proc/self/cgroup": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+def v1_quota(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
+
+
+V2 = [mount("", "cgroup2", "rw,nsdelegate")]
+DOCKER = [mount("cpu,cpuacct", "cgroup", "rw,cpu,cpuacct", top="/docker/1f")]
+CONTROL_GROUPS = {
+    "rounded up": ("0::/", V2, {"cpu.max": "150000 100000"}, 2),
+    "under one processor": ("0::/", V2, {"cpu.max": "5000 100000"}, 1),
+    "no limit": ("0::/", V2, {"cpu.max": "max 100000"}, None),
+    "no controller": ("0::/", V2, {}, None),
+    "not mounted": ("0::/", [], {"cpu.max": "150000 100000"}, None),
+    "outside the namespace": ("0::/../other", V2, {"cpu.max": "150000 100000"}, None),
+    "enclosing group": (
+        "0::/a/b",
+        V2,
+        {"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"},
+        3,
+    ),
+    "v1, no limit": ("4:cpu,cpuacct:/docker/1f", DOCKER, v1_quota("cpu,cpuacct", -1), None),
+    "v1, container": (
+        "5:memory:/\n4:cpu,cpuacct:/docker/1f",
+        DOCKER,
+        v1_quota("cpu,cpuacct", 400000),
+        4,
+    ),
+    "v1, controllers in another order than the folder's": (
+        "4:cpuacct,cpu:/docker/1f",
+        [mount("cpu,cpuacct", "cgroup", "rw,cpuacct,cpu", top="/docker/1f")],
+        v1_quota("cpu,cpuacct", 400000),
+        4,
+    ),
+    "v1, subgroup in a container": (
+        "4:cpu,cpuacct:/docker/1f/job",
+        DOCKER,
+        v1_quota("cpu,cpuacct", 400000) | v1_quota("cpu,cpuacct/job", 200000),
+        2,
+    ),
+    "v1 beside v2, with a space in its folder": (
+        "3:cpuset:/b\n1:cpu:/a\n0::/",
+        [
+            mount("cpuset", "cgroup", "rw,cpuset"),
+            mount(r"my\040cpu", "cgroup", "rw,cpu"),
+            mount("unified", "cgroup2", "rw"),
+        ],
+        v1_quota("my cpu/a", 500000),
+        5,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CONTROL_GROUPS)
+def test_the_cpu_quota_is_read_from_control_groups(name, tmp_path):
+    membership, mounts, files, processors = CONTROL_GROUPS[name]
+    files = {f"sys/fs/cgroup/{file}": text for file, text in files.items()}
+    files |= {"proc/self/cgroup": membership, "proc/self/mountinfo": "\n".join(mounts)}
+    for file, text in files.items():
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / file).write_text(text + "\n")
     assert cpu_quota(tmp_path) == processors
 
 
 @needs_openmp
 def test_the_cpu_quota_caps_the_default():
     code = """
-        dwplan.threads.cpu_quota = lambda: 1
-        dwplan.threads.set_up()
+        from dwplan.cpu import threads
+
+        threads.cpu_quota = lambda: 1
+        threads.set_up()
         plan, alone = LARGE.plan(), os_threads()
         plan.run(LARGE.x)
         assert (plan.n_threads, os_threads()) == (1, alone)
