@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
+from dwplan.opencl import events
 from dwplan.opencl.device import default_queue, refuse_forked_child
 from dwplan.opencl.program import Launch
 from dwplan.spec import arguments, operands
@@ -85,8 +86,8 @@ def signature(x: Any, y: Any) -> Hashable:
     ):
         return None
     return (
-        (x.context, x.shape, x.dtype, x.strides, x.offset, source.flags),
-        (y.context, y.shape, y.dtype, y.strides, y.offset, target.flags),
+        (x.context, x.shape, x.dtype, x.strides, x.offset, source.flags, source.size),
+        (y.context, y.shape, y.dtype, y.strides, y.offset, target.flags, target.size),
         _distance(source, target),
     )
 
@@ -133,6 +134,9 @@ def run_on_device(
     """
     x_on_device, out_on_device = isinstance(x, DeviceArray), isinstance(out, DeviceArray)
     queue = _choose_queue(x if x_on_device else None, out if out_on_device else None)
+    for name, array in (("x", x), ("out", out)):
+        if isinstance(array, DeviceArray) and array.size:
+            _check_buffer(name, array)
     if out is None:
         check_memory(queue, "the result", math.prod(shape) * dtype.itemsize)
     with reporting_memory():
@@ -164,8 +168,6 @@ def _choose_queue(x: Any, out: Any) -> cl.CommandQueue:
     for name, array in (("x", x), ("out", out)):
         if array is None:
             continue
-        if array.size and not isinstance(array.base_data, cl.MemoryObjectHolder):
-            raise TypeError(f"{name} must lie in an OpenCL buffer, not in shared virtual memory")
         queue = queue or array.queue
         if queue is None:
             raise ValueError(
@@ -174,6 +176,17 @@ def _choose_queue(x: Any, out: Any) -> cl.CommandQueue:
     if x is not None and out is not None and x.context != out.context:
         raise ValueError("x and out belong to different OpenCL contexts")
     return queue or default_queue()
+
+
+def _check_buffer(name: str, array: Any) -> None:
+    if not isinstance(array.base_data, cl.MemoryObjectHolder):
+        raise TypeError(f"{name} must lie in an OpenCL buffer, not in shared virtual memory")
+    first, end = _byte_range(array)
+    if first < 0 or end > array.base_data.size:
+        raise ValueError(
+            f"{name} reaches past its buffer of {array.base_data.size:,} bytes: its shape, strides "
+            f"and offset span bytes {first:,} to {end:,}"
+        )
 
 
 def _byte_range(array: Any) -> tuple[int, int]:
@@ -202,9 +215,12 @@ def _overlap(x: Any, y: Any) -> bool:
 def _snapshot(queue: cl.CommandQueue, x: Any) -> DeviceArray:
     first, end = _byte_range(x)
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, end - first)
-    copied = cl.enqueue_copy(
-        queue, buffer, x.base_data, byte_count=end - first, src_offset=first, wait_for=x.events
-    )
+    with events.lock:
+        earlier = events.pending(queue, x)
+        copied = cl.enqueue_copy(
+            queue, buffer, x.base_data, byte_count=end - first, src_offset=first, wait_for=earlier
+        )
+        events.record(copied, x)
     return DeviceArray(
         queue,
         x.shape,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyopencl as cl
 
 from dwplan.opencl import arrays, macros
 from dwplan.opencl.device import default_queue
-from dwplan.opencl.program import Grid, Launch, Macros
+from dwplan.opencl.program import Configure, Grid, Launch, Macros
 from dwplan.planner.views import ceil_div
 from dwplan.spec import arguments
 from dwplan.spec.arguments import Array
@@ -35,8 +36,8 @@ def device_table(
     table = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4 * batch * entries)
     constants = macros.geometry(rows, columns, padding_mode)
     constants.update(TILE=tile, IMAGE_ITEMS=entries)
-    grid = Grid.covering(batch * entries, GROUP_SIZE)
-    Launch(queue.context, "table", constants, grid, (table, batch)).run_and_wait(queue)
+    configure = _item_per_element(constants, batch * entries)
+    Launch(queue.context, "table", configure, (table, batch)).run_and_wait(queue)
     return table
 
 
@@ -81,17 +82,18 @@ def im2col(
         "IMAGE_ITEMS": pixels * terms,
     }
 
-    grid = Grid.covering(batch * pixels * terms, GROUP_SIZE)
-
     def prepare(queue: cl.CommandQueue, x: Any, y: Any) -> Launch:
         source, matrix = arrays.place("x", x, layout), arrays.place("out", y, matrix_layout)
         fixed = (source.start, matrix.start, batch, *fillers)
-        return Launch(
-            queue.context, "im2col", constants | macros.steps(source, matrix), grid, fixed
-        )
+        configure = _item_per_element(constants | macros.steps(source, matrix), math.prod(shape))
+        return Launch(queue.context, "im2col", configure, fixed)
 
     result = arrays.run_on_device(prepare, x, target, shape, dtype)
     return result if out is None else out
+
+
+def _item_per_element(constants: Macros, elements: int) -> Configure:
+    return lambda most_items: (constants, Grid.covering(elements, min(GROUP_SIZE, most_items)))
 
 
 def _bits(value: Array | None, dtype: np.dtype[Any]) -> int:

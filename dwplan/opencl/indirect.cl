@@ -120,8 +120,8 @@ void indirect(__global const input_t *restrict x, __global output_t *restrict y,
             const uint output = first_output + IN_BLOCK(o, across, ITEMS_ACROSS);
             const int channel = group * MULTIPLIER + output;
             if (pixel / PIXELS < images && output < MULTIPLIER)
-                write_outputs(y + offset + (long)channel * Y_CHANNEL_STEP, sums[p] + o, requant_scales,
-                              channel);
+                write_outputs(y + offset + (long)channel * Y_CHANNEL_STEP, sums[p] + o,
+                              requant_scales, channel);
         }
     }
 }

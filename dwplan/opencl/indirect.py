@@ -31,6 +31,16 @@ class Block(NamedTuple):
     def items(self) -> int:
         return self.pixels // self.tile_pixels * (self.outputs // self.tile_outputs)
 
+    def within(self, most_items: int) -> Block:
+        """With fewer pixels, then with more outputs for each item. Neither changes the packing."""
+        block = self
+        while block.items > most_items:
+            if block.pixels > block.tile_pixels:
+                block = block._replace(pixels=block.pixels // 2)
+            else:
+                block = block._replace(tile_outputs=block.tile_outputs * 2)
+        return block
+
 
 # Each fits in the 32 KiB of local memory that OpenCL promises, even in float64.
 BLOCKS = (
@@ -68,12 +78,14 @@ class Indirect:
         p = self.problem
         return (device_table(queue, 1, p.rows, p.columns, p.pixels, p.padding_mode),)
 
-    def macros(self, x: Placement, y: Placement) -> Macros:
-        problem, block = self.problem, self.block
+    def configure(
+        self, x: Placement, y: Placement, batch: int, most_items: int
+    ) -> tuple[Macros, Grid]:
+        problem, block = self.problem, self.block.within(most_items)
         channels_first = problem.layout.channels_first
         widest = 1 if channels_first else 4
         vectors = math.gcd(problem.depth, widest), math.gcd(problem.multiplier, widest)
-        return {
+        constants: Macros = {
             **macros.geometry(problem.rows, problem.columns),
             **macros.steps(x, y),
             **macros.numbers(problem, x, y, *vectors),
@@ -89,13 +101,15 @@ class Indirect:
             "STEP": block.step,
             "STEPS": self.steps,
         }
+        return constants, self.grid(batch, most_items)
 
-    def grid(self, batch: int) -> Grid:
-        down = ceil_div(batch * self.problem.pixels, self.block.pixels)
-        return Grid(down * self.problem.groups * self.blocks, self.block.items)
+    def grid(self, batch: int, most_items: int) -> Grid:
+        block = self.block.within(most_items)
+        down = ceil_div(batch * self.problem.pixels, block.pixels)
+        return Grid(down * self.problem.groups * self.blocks, block.items)
 
-    def describe(self) -> dict[str, str]:
-        block = self.block
+    def describe(self, most_items: int) -> dict[str, str]:
+        block = self.block.within(most_items)
         return {
             "block": f"{block.pixels} pixels × {block.outputs} channels per work group, "
             f"{block.step} terms at a time through local memory",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,16 @@ import pyopencl as cl
 
 from dwplan.opencl import arrays, macros
 from dwplan.opencl.depthwise import Depthwise
-from dwplan.opencl.device import default_queue, describe_device, refuse_forked_child
+from dwplan.opencl.device import (
+    default_queue,
+    describe_device,
+    refuse_forked_child,
+    work_group_limit,
+)
 from dwplan.opencl.indirect import Indirect
 from dwplan.opencl.program import Launch
-from dwplan.opencl.strategy import Strategy
+from dwplan.opencl.strategy import DeviceStrategy
+from dwplan.planner.describe import fields
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
@@ -69,9 +76,10 @@ class DeviceLayer:
         check(problem, strategy)
         self._problem = problem
         direct = _is_direct(problem, strategy)
-        self._strategy: Strategy = Depthwise(problem) if direct else Indirect(problem)
+        self._strategy: DeviceStrategy = Depthwise(problem) if direct else Indirect(problem)
         self._tables: dict[cl.Context, tuple[cl.Buffer, ...]] = {}
-        self._launches: dict[Hashable, Launch] = {}
+        # For each signature of x and out, a list that is empty until such arrays have run.
+        self._launches: Callable[[Hashable], list[Launch]] = lru_cache(MOST_LAUNCHES)(lambda _: [])
         self.name = self._strategy.name
         self.workspace_size = self._strategy.table_size
 
@@ -83,11 +91,11 @@ class DeviceLayer:
 
     def run(self, x: Any, out: Any) -> Any:
         """The result, in `out` if there is one, and otherwise on the side where `x` is."""
-        launch = self._launches.get(arrays.signature(x, out))
-        if launch and x.queue:  # arrays like these have passed every check below
+        known = self._launches(arrays.signature(x, out))
+        if known and x.queue:  # arrays like these have passed every check below
             refuse_forked_child()
             try:
-                launch(x.queue, x, out)
+                known[0](x.queue, x, out)
             except cl.MemoryError as error:
                 raise arrays.out_of_memory(error) from error
             return out
@@ -98,22 +106,21 @@ class DeviceLayer:
         return result if out is None else out
 
     def describe(self, batch: int) -> list[str]:
-        facts = {
-            "strategy": self.name,
-            "device": describe_device(default_queue().device),
-            "grid": str(self._strategy.grid(batch)),
-            **self._strategy.describe(),
-            "transfers": "NumPy arrays are copied there and back; pyopencl arrays stay in place",
-        }
-        return [f"  {label:<10}{fact}" for label, fact in facts.items()]
+        queue = default_queue()
+        most_items = work_group_limit(queue.context)
+        return fields(
+            strategy=self.name,
+            device=describe_device(queue.device),
+            grid=str(self._strategy.grid(batch, most_items)),
+            **self._strategy.describe(most_items),
+            transfers="NumPy arrays are copied there and back; pyopencl arrays stay in place",
+        )
 
     def _launch_for(self, queue: cl.CommandQueue, x: Any, y: Any) -> Launch:
-        key = arrays.signature(x, y)
-        launch = self._launches.get(key) or self._prepare(queue, x, y)
-        if len(self._launches) >= MOST_LAUNCHES:
-            self._launches.clear()
-        self._launches[key] = launch
-        return launch
+        known = self._launches(arrays.signature(x, y))
+        if not known:
+            known.append(self._prepare(queue, x, y))
+        return known[0]
 
     def _prepare(self, queue: cl.CommandQueue, x: Any, y: Any) -> Launch:
         strategy, layout, context = self._strategy, self._problem.layout, queue.context
@@ -123,8 +130,8 @@ class DeviceLayer:
             self._tables[context] = strategy.tables(queue)
         batch = layout.to_nhwc(x.shape)[0]
         fixed = (source.start, target.start, batch, *weights, *self._tables[context])
-        constants = strategy.macros(source, target)
-        return Launch(context, strategy.file, constants, strategy.grid(batch), fixed)
+        configure = partial(strategy.configure, source, target, batch)
+        return Launch(context, strategy.file, configure, fixed)
 
     def _weights_on(self, queue: cl.CommandQueue) -> list[cl.Buffer]:
         if queue.context not in self._uploaded:
@@ -139,9 +146,9 @@ class DeviceLayer:
 
 
 def _pack(
-    problem: Problem, strategy: Strategy, weights: Array, bias: Array | None
+    problem: Problem, strategy: DeviceStrategy, weights: Array, bias: Array | None
 ) -> tuple[Array, Array, Array]:
-    """The weights and the bias in the type of the sums, and the requantization requant_scales."""
+    """The weights and the bias in the type of the sums, and the requantization scales."""
     quantization, dtype = problem.quantization, macros.sum_type(problem)
     requant_scales = np.ones(1, np.float32)  # a kernel takes them even where it does not read them
     if quantization is not None:

@@ -11,7 +11,7 @@ from dwplan.opencl.program import Grid, Macros
 from dwplan.spec.arguments import Array
 
 
-class Strategy(Protocol):
+class DeviceStrategy(Protocol):
     """One kernel's schedule for one problem. It holds no data, and ignores the batch size."""
 
     name: str
@@ -24,8 +24,11 @@ class Strategy(Protocol):
     def tables(self, queue: cl.CommandQueue) -> tuple[cl.Buffer, ...]:
         """What the kernel takes after the weights, the bias and the requant_scales."""
 
-    def macros(self, x: Placement, y: Placement) -> Macros: ...
+    def configure(
+        self, x: Placement, y: Placement, batch: int, most_items: int
+    ) -> tuple[Macros, Grid]:
+        """The kernel's constants and its grid, for work groups of at most `most_items`."""
 
-    def grid(self, batch: int) -> Grid: ...
+    def grid(self, batch: int, most_items: int) -> Grid: ...
 
-    def describe(self) -> dict[str, str]: ...
+    def describe(self, most_items: int) -> dict[str, str]: ...

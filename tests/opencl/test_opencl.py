@@ -3,6 +3,7 @@
 
 import pickle
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,13 +96,13 @@ def test_random_dense_and_grouped_layers(seed):
 
 
 @pytest.mark.parametrize("seed", [*range(10), *slow(range(10, 300))])
-def test_tilings_that_the_cost_model_passed_over(seed, monkeypatch):
-    def any_tiling(problem):
+def test_tiles_that_the_cost_model_passed_over(seed, monkeypatch):
+    def any_tile(problem):
         rng = random.Random(seed)
-        tiling = rng.choice(list(opencl.tiling.candidates(problem)))
-        return tiling._replace(chunk=rng.choice((tiling.chunk, rng.randint(1, tiling.chunk))))
+        tile = rng.choice(list(opencl.item_tile.candidates(problem)))
+        return tile._replace(chunk=rng.choice((tile.chunk, rng.randint(1, tile.chunk))))
 
-    monkeypatch.setattr("dwplan.opencl.depthwise.choose_tiling", any_tiling)
+    monkeypatch.setattr("dwplan.opencl.depthwise.choose_item_tile", any_tile)
     check_on_device(random_case(1000 + seed))
 
 
@@ -289,6 +290,66 @@ def test_a_run_waits_for_work_on_another_queue(queue):
     SQUARE.check(y.get())
 
 
+def test_a_write_waits_for_an_earlier_read_on_another_queue(queue):
+    plan, other = planned(SQUARE), cl.CommandQueue(queue.context)
+    x, zeros = (cl_array.to_device(queue, values) for values in (SQUARE.x, 0 * SQUARE.x))
+    y, gate = plan.run(x), cl.UserEvent(queue.context)
+    plan.run(zeros.with_queue(other)).finish()
+    y.add_event(gate)
+    try:
+        plan.run(x, y)  # reads x once the gate opens
+        written = plan.run(zeros.with_queue(other), x).events[-1]
+        other.flush()
+        time.sleep(0.2)
+        assert written.command_execution_status != cl.command_execution_status.COMPLETE
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    SQUARE.check(y.get())
+
+
+def test_an_input_that_is_read_many_times_keeps_one_event(queue):
+    plan, x = planned(SQUARE), cl_array.to_device(queue, SQUARE.x)
+    for _ in range(20):
+        plan.run(x)
+    assert len(x.events) == 1
+
+
+# Work groups
+
+
+def test_a_device_with_small_work_groups(queue):
+    if "Portable" not in queue.device.platform.name:
+        pytest.skip("needs PoCL, whose limit can be set")
+    code = """
+        import dwplan
+        from cases import Case, depthwise
+        from support import assert_same_bits
+
+        for case in depthwise((1, 5, 5, 4)), Case((1, 8, 8, 8), 128, 1):
+            plan = case.plan(device="opencl")
+            case.check(plan.run(case.x))
+            assert "work groups of 64 items" in plan.describe()
+        assert_same_bits(dwplan.im2col(case.x, 3, device="opencl"), dwplan.im2col(case.x, 3))
+    """
+    run_code(code, POCL_MAX_WORK_GROUP_SIZE="64")
+
+
+@pytest.mark.parametrize(
+    ("case", "limit"), [(SQUARE, 48), (DENSE, 3), pytest.param(DENSE, 1, marks=pytest.mark.slow)]
+)
+def test_a_kernel_that_allows_fewer_items_than_its_device(case, limit, monkeypatch):
+    expected, sizes, enqueue = planned(case).run(case.x), [], cl.enqueue_nd_range_kernel
+
+    def noting_the_size(queue, kernel, items, group, *rest):
+        sizes.extend(group)
+        return enqueue(queue, kernel, items, group, *rest)
+
+    monkeypatch.setattr("dwplan.opencl.program._kernel_limit", lambda kernel, context: limit)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", noting_the_size)
+    assert_same_bits(planned(case).run(case.x), expected)
+    assert max(sizes) <= limit
+
+
 # Plans
 
 
@@ -406,6 +467,24 @@ def test_a_device_out_that_overlaps_itself_is_refused(queue, axis, step):
         dwplan.im2col(x, 3, out=overlapping(dwplan.im2col(SQUARE.x, 3)), device="opencl")
 
 
+@pytest.mark.parametrize("fault", ["short buffer", "offset", "before the start"])
+def test_a_device_array_that_reaches_past_its_buffer_is_refused(queue, fault):
+    plan, x = planned(SQUARE), cl_array.to_device(queue, SQUARE.x)
+    y = plan.run(x)
+    where = {
+        "short buffer": {"data": cl_array.empty(queue, x.size - 1, x.dtype).data},
+        "offset": {"data": x.data, "offset": 4},
+        "before the start": {"data": x.data, "strides": (-x.strides[0], *x.strides[1:])},
+    }
+    wrong = cl_array.Array(queue, x.shape, x.dtype, **where[fault])
+    with pytest.raises(ValueError, match="x reaches past its buffer"):
+        plan.run(wrong, y)
+    with pytest.raises(ValueError, match="out reaches past its buffer"):
+        plan.run(x, wrong)
+    with pytest.raises(ValueError, match="x reaches past its buffer"):
+        dwplan.im2col(wrong, 3, device="opencl")
+
+
 def test_a_read_only_device_out_is_refused(queue):
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY, SQUARE.x.nbytes)
     out = cl_array.Array(queue, SQUARE.expected.shape, np.float32, data=buffer)
@@ -481,20 +560,35 @@ def test_pyopencl_ctx_chooses_the_device(queue):
     )
 
 
+USE_PYOPENCL = "queue = cl.CommandQueue(cl.create_some_context(interactive=False))"
+
+
 @linux_only
-def test_a_forked_child_is_told_to_spawn():
-    code = """
-        import os
-        import numpy as np
-        import dwplan
-        x = np.ones((1, 1, 1, 1), np.float32)
-        plan = dwplan.plan_conv(x.shape, x, device="opencl")
+@pytest.mark.parametrize(
+    ("in_parent", "in_child", "outcome"),
+    [
+        ("import dwplan.opencl; dwplan.opencl.default_queue()", "pass", "'spawn'"),
+        (USE_PYOPENCL, "pass", "'spawn'"),
+        (f"import dwplan; {USE_PYOPENCL}", "pass", "'spawn'"),
+        ("import dwplan.opencl", "pass", "6.0"),
+        ("pass", USE_PYOPENCL, "6.0"),
+    ],
+    ids=["dwplan", "pyopencl alone", "pyopencl", "only imported", "first used in the child"],
+)
+def test_a_forked_child_runs_or_is_told_to_spawn(in_parent, in_child, outcome):
+    code = f"""
+        import os, signal
+        import pyopencl as cl
+        {in_parent}
         if os.fork() == 0:
+            signal.alarm(100)  # a hang must not outlive the test
+            {in_child}
+            import dwplan
             try:
-                plan.run(x)
+                print(dwplan.conv([[[[2.0]]]], [[[[3.0]]]], device="opencl").item(), flush=True)
             except RuntimeError as error:
                 print(error, flush=True)
             os._exit(0)
         os.wait()
     """
-    assert "'spawn'" in run_code(code)
+    assert outcome in run_code(code)

@@ -35,7 +35,7 @@ CROWDED_REGISTERS = 128.0  # so many leave few items resident, and double the ti
 WEIGHT_LATENCY = 64.0
 
 
-class Tiling(NamedTuple):
+class ItemTile(NamedTuple):
     """What one work item computes. Rows and columns are the kernel's, after any transposition."""
 
     vector: int  # channels
@@ -50,8 +50,8 @@ class Tiling(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def choose_tiling(problem: Problem) -> Tiling:
-    return min(candidates(problem), key=lambda tiling: cost(problem, tiling))
+def choose_item_tile(problem: Problem) -> ItemTile:
+    return min(candidates(problem), key=lambda item: cost(problem, item))
 
 
 def runs_along_rows(problem: Problem) -> bool:
@@ -73,7 +73,7 @@ def tile_count(axis: Axis, tile: int) -> int:
     return ceil_div(_view_length(axis), tile)
 
 
-def candidates(problem: Problem) -> Iterator[Tiling]:
+def candidates(problem: Problem) -> Iterator[ItemTile]:
     is_tall = problem.rows.kernel > problem.columns.kernel
     for transposed in (False, True) if runs_along_rows(problem) else (is_tall,):
         rows, columns = _oriented(problem, transposed)
@@ -86,30 +86,30 @@ def candidates(problem: Problem) -> Iterator[Tiling]:
             if sums * sum_type(problem).itemsize > MOST_SUM_BYTES or sums * chunk > MOST_UNROLLED:
                 continue
             if rows.kernel == 1 or (chunk == taps and sums * problem.taps <= MOST_UNROLLED):
-                yield Tiling(vector, height, width, chunk, True, transposed)
+                yield ItemTile(vector, height, width, chunk, True, transposed)
             if rows.kernel > 1:
-                yield Tiling(vector, height, width, chunk, False, transposed)
+                yield ItemTile(vector, height, width, chunk, False, transposed)
 
 
-def cost(problem: Problem, tiling: Tiling) -> float:
+def cost(problem: Problem, item: ItemTile) -> float:
     """Cycles per image: instructions, cache lines and memory, which overlap only in part."""
-    rows, columns = tiling.axes(problem)
-    down = _axis_work(rows, tiling.rows, rows.kernel, skips_padding=not tiling.unrolled)
-    across = _axis_work(columns, tiling.columns, tiling.chunk, skips_padding=False)
-    vector, sums = tiling.vector, tiling.rows * tiling.columns * tiling.vector
+    rows, columns = item.axes(problem)
+    down = _axis_work(rows, item.rows, rows.kernel, skips_padding=not item.unrolled)
+    across = _axis_work(columns, item.columns, item.chunk, skips_padding=False)
+    vector, sums = item.vector, item.rows * item.columns * item.vector
     input_vector = ceil_div(vector, problem.multiplier)
     loads = down.inputs * across.inputs
-    weight_rows = min(rows.kernel, down.products) if tiling.unrolled else down.products
+    weight_rows = min(rows.kernel, down.products) if item.unrolled else down.products
     weight_loads = weight_rows * min(columns.kernel, across.products)
 
     instructions = down.products * across.products * vector + loads * LOAD + ITEM_SETUP
     if problem.dtype != sum_type(problem):
         instructions += loads * input_vector * WIDEN
-    if not tiling.unrolled:
-        instructions += down.inputs * tiling.rows * ROW_TURN
-    per_load, per_weight, per_store = _lines(problem, tiling, down.tiles * across.tiles)
+    if not item.unrolled:
+        instructions += down.inputs * item.rows * ROW_TURN
+    per_load, per_weight, per_store = _lines(problem, item, down.tiles * across.tiles)
     cache = loads * per_load * LOAD_LINE + weight_loads * per_weight * WEIGHT_LINE
-    cache += tiling.rows * tiling.columns * per_store * STORE_LINE
+    cache += item.rows * item.columns * per_store * STORE_LINE
     moved = math.prod(problem.input_shape(1)) * problem.dtype.itemsize
     moved += problem.pixels * problem.out_channels * problem.output_dtype.itemsize
     subword = input_vector * problem.dtype.itemsize < 4
@@ -121,7 +121,7 @@ def cost(problem: Problem, tiling: Tiling) -> float:
         moved / BYTES_PER_CYCLE * (SUBWORD_PENALTY if subword else 1),
     )
     # Unrolled rows share their weights, which then stay in registers beside the sums.
-    held = rows.kernel * tiling.chunk * vector if tiling.unrolled and tiling.rows > 1 else 0
+    held = rows.kernel * item.chunk * vector if item.unrolled and item.rows > 1 else 0
     registers = (sums + held) * sum_type(problem).itemsize / 4
     last_item = instructions + weight_loads * vector * WEIGHT_LATENCY  # which nothing overlaps
     return cycles * (1 + math.sqrt(registers / CROWDED_REGISTERS)) + last_item
@@ -150,15 +150,15 @@ def _axis_work(axis: Axis, tile: int, chunk: int, skips_padding: bool) -> _AxisW
     return _AxisWork(tiles * phase_count(axis), inputs, products)
 
 
-def _lines(problem: Problem, tiling: Tiling, tiles: int) -> tuple[float, float, float]:
+def _lines(problem: Problem, item: ItemTile, tiles: int) -> tuple[float, float, float]:
     """The cache lines that a warp touches to load an input, to load a weight, and to store."""
-    written = WARP * tiling.vector * problem.output_dtype.itemsize / CACHE_LINE
-    read = WARP * tiling.vector * problem.dtype.itemsize / CACHE_LINE
+    written = WARP * item.vector * problem.output_dtype.itemsize / CACHE_LINE
+    read = WARP * item.vector * problem.dtype.itemsize / CACHE_LINE
     if not problem.layout.channels_first:
         read /= problem.multiplier
     if not runs_along_rows(problem):
-        return max(read, 1), tiling.vector, max(written, 1)
-    apart = tiling.rows if tiling.transposed else tiling.columns  # neighbouring items' outputs
+        return max(read, 1), item.vector, max(written, 1)
+    apart = item.rows if item.transposed else item.columns  # neighbouring items' outputs
     planes = WARP / tiles if problem.layout.channels_first else 1
     return max(read * apart * problem.columns.stride, 1), max(planes, 1), max(written * apart, 1)
 
