@@ -1,4 +1,12 @@
-"""Fast, transparent depthwise and dilated convolution."""
+"""Fast, transparent depthwise and dilated convolution.
+
+`depthwise_conv` and `conv` run a layer in one call. `plan_depthwise_conv` and `plan_conv` make a
+`Plan` that runs it many times, and `fuse` joins plans. `dwplan.onnx`, `dwplan.torch` and
+`dwplan.opencl` are imported on first use. The examples in docstrings assume these imports:
+
+>>> import numpy as np
+>>> import dwplan
+"""
 
 import importlib
 from types import ModuleType

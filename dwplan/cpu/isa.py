@@ -66,7 +66,15 @@ def step_loops() -> dict[str, Any]:
 
 
 def show_config() -> None:
-    """Print the instruction sets built and chosen, the OpenMP runtime and the default threads."""
+    """Print the instruction sets built and chosen, the OpenMP runtime and the default threads.
+
+    Examples
+    --------
+    >>> dwplan.show_config()  # doctest: +ELLIPSIS
+    dwplan           ...
+    built for        baseline, ...
+    default threads  ...
+    """
     from threadpoolctl import threadpool_info
 
     openmp = "none: built without OpenMP, so runs are serial"

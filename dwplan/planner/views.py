@@ -15,7 +15,23 @@ MOST_VIEWS = 2**20  # to list; any number can run
 
 
 class ReducedView(NamedTuple):
-    """One phase of one axis, as an undilated convolution of every D-th input from `start`."""
+    """One phase of one axis, as an undilated convolution of every D-th input from `start`.
+
+    Attributes
+    ----------
+    out_size, in_size : int
+        How many outputs and inputs the phase has.
+    start : int
+        The index of its first input on the whole axis.
+    pad_before, pad_after : int
+        Its own padding, in steps of D.
+
+    Examples
+    --------
+    >>> view = dwplan.reduced_view(7, 7, phase=1, dilation=2, kernel_size=3, stride=1, pad_before=2)
+    >>> list(range(view.start, 7, 2)), view.in_size
+    ([1, 3, 5], 3)
+    """
 
     out_size: int
     in_size: int
@@ -25,7 +41,21 @@ class ReducedView(NamedTuple):
 
 
 class View(NamedTuple):
-    """One undilated sub-problem: the outputs whose (row, column) is `phase`, modulo dilation."""
+    """One undilated sub-problem of a dilated layer, as `Plan.views` lists them.
+
+    Attributes
+    ----------
+    phase : (int, int)
+        The row and column of its outputs, modulo the dilation.
+    rows, columns : ReducedView
+        What it reads and writes along each axis.
+
+    Examples
+    --------
+    >>> view = dwplan.plan_depthwise_conv((1, 9, 9, 4), np.ones((3, 3, 4)), dilation=2).views[1]
+    >>> view.phase, view.rows.out_size, view.columns.out_size
+    ((0, 1), 3, 2)
+    """
 
     phase: tuple[int, int]
     rows: ReducedView
@@ -43,10 +73,23 @@ def reduced_view(
 ) -> ReducedView:
     """The undilated convolution that gives outputs phase, phase + dilation, ... of one axis.
 
+    Parameters
+    ----------
+    out_size, in_size : int
+        The lengths of the whole output and input along the axis.
+    phase : int
+        The first output, from 0 to ``dilation - 1``.
+    dilation, kernel_size, stride, pad_before : int
+        Those of the dilated convolution, along the axis.
+
+    Returns
+    -------
+    ReducedView
+        No field is negative.
+
     Examples
     --------
-    >>> reduced_view(out_size=7, in_size=7, phase=1, dilation=2, kernel_size=3, stride=1,
-    ...              pad_before=2)
+    >>> dwplan.reduced_view(7, 7, phase=1, dilation=2, kernel_size=3, stride=1, pad_before=2)
     ReducedView(out_size=3, in_size=3, start=1, pad_before=1, pad_after=1)
     """
     out_size = integer("out_size", out_size, 0, None)

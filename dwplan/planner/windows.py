@@ -11,7 +11,22 @@ from dwplan.spec.arguments import Array
 
 
 class Window(NamedTuple):
-    """One thread's work: tiles [start, stop), numbered through the batch image by image."""
+    """One thread's work, as `Plan.windows` lists it.
+
+    Attributes
+    ----------
+    start, stop : int
+        Its tiles are [start, stop), numbered through the batch image by image.
+    share : float
+        Its part of the estimated cost.
+
+    Examples
+    --------
+    >>> plan = dwplan.plan_depthwise_conv((2, 8, 8, 4), np.ones((3, 3, 4)), n_threads=2)
+    >>> first, second = plan.windows
+    >>> first.stop == second.start, first.share
+    (True, 0.5)
+    """
 
     start: int
     stop: int

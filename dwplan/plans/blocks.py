@@ -29,6 +29,19 @@ def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
         One or more CPU plans, each taking the shape, type and layout that the one before gives.
     residual : bool
         Add the block's input after the last activation, and before any rounding to float16.
+
+    Returns
+    -------
+    Plan
+        It shares the packed weights of `plans`.
+
+    Examples
+    --------
+    >>> x = np.ones((1, 8, 8, 2))
+    >>> depthwise = dwplan.plan_depthwise_conv(x.shape, np.ones((3, 3, 2)), padding="same")
+    >>> pointwise = dwplan.plan_conv(x.shape, np.ones((1, 1, 2, 2)))
+    >>> dwplan.fuse([depthwise, pointwise], residual=True).run(x)[0, 4, 4]
+    array([19., 19.])
     """
     if not isinstance(plans, Iterable):
         raise TypeError(f"plans must be a list of plans, not {type(plans).__name__}")
@@ -127,7 +140,6 @@ class BlockPlan(CpuPlan):
         self._executor.run_tiles(self._packed, between, target, start, stop, residual)
 
     def with_weights(self, weights: Any, bias: Any = None) -> Plan:
-        """The same block with other weights: a list of them, and of biases, one for each layer."""
         count = len(self._layers)
         biases = [None] * count if bias is None else bias
         for name, values in (("weights", weights), ("bias", biases)):

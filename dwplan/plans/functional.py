@@ -51,39 +51,48 @@ def depthwise_conv(
 
     Parameters
     ----------
-    x : array
-        Anything that NumPy can view, with the axes that `layout` names.
-    weights : array
+    x : array_like
+        Anything that NumPy can view, with the axes that `layout` names and no masked elements.
+    weights : array_like
         Channels last: (*kernel, C), (*kernel, C, M) or (*kernel, 1, C·M).
         Channels first: (C·M, 1, *kernel). Output channel c·M + m reads input channel c.
-    bias : array, optional
+    bias : array_like, optional
         One value per output channel.
-    out : array, optional
+    out : ndarray, optional
         Receives the result and is returned. It must have the result's shape and type.
-    layout : "NHWC", "NCHW", "NLC", "NCL", "HWC", "CHW" or "HW"
-    weights_layout : "HWIO", "OIHW", "OHWI" or "IHWO", optional
-        In 1-D, L replaces HW. By default it follows `layout`.
-    stride, dilation : int, or one per spatial axis
-    padding : int, one int or (before, after) per spatial axis, "valid", "same" or "causal"
-    padding_mode : "zeros", "reflect", "replicate", "circular" or "symmetric"
-    activation : None, "relu", "relu6", "hardswish", "silu" or (low, high)
+    layout : {"NHWC", "NCHW", "NLC", "NCL", "HWC", "CHW", "HW"}
+        The axes of `x`. This name, like all that follow, may be in any letter case.
+    weights_layout : {"HWIO", "OIHW", "OHWI", "IHWO"}, optional
+        The axes of `weights`. In 1-D, L replaces HW. By default it follows `layout`.
+    stride, dilation : int or sequence of int
+        One value for all spatial axes, or one for each.
+    padding : int, sequence or {"valid", "same", "causal"}
+        A sequence holds an int or a (before, after) pair for each spatial axis.
+    padding_mode : {"zeros", "reflect", "replicate", "circular", "symmetric"}
+        What the padding holds.
+    activation : {"relu", "relu6", "hardswish", "silu"} or (low, high), optional
+        Applied after the bias. A pair is a clamp.
     quantization : Quantization, optional
+        The scales and zero points of an 8-bit layer.
     n_threads : int, optional
         The most threads to use. By default, as many as are allowed and useful.
     strategy : str, optional
         A name from `Plan.describe`, to force it.
-    device : "cpu" or "opencl"
+    device : {"cpu", "opencl"}
+        Where the layer runs.
 
     Returns
     -------
-    array
-        In the layout of `x`.
+    ndarray
+        In the layout of `x`. It is a pyopencl array if `x` is one.
 
     Examples
     --------
-    >>> import numpy as np
-    >>> depthwise_conv(np.ones((1, 8, 8, 4)), np.ones((3, 3, 4)), dilation=2).shape
-    (1, 4, 4, 4)
+    >>> x = np.arange(7.0).reshape(1, 7, 1)
+    >>> dwplan.depthwise_conv(x, np.ones((3, 1)), layout="NLC", dilation=2).ravel()
+    array([ 6.,  9., 12.])
+    >>> dwplan.depthwise_conv(np.ones((1, 8, 8, 4)), np.ones((3, 3, 4, 2)), padding="same").shape
+    (1, 8, 8, 8)
     """
     options = read_options(
         None,
@@ -118,10 +127,31 @@ def conv(
     strategy: StrategyName | None = None,
     device: Device = "cpu",
 ) -> Array:
-    """Dense or grouped cross-correlation, with the options of `depthwise_conv`.
+    """Cross-correlate `x` with dense or grouped kernels.
 
-    Weights are (*kernel, C / groups, out) for channels last, and (out, C / groups, *kernel) for
-    channels first.
+    Parameters
+    ----------
+    x, bias, out
+        As in `depthwise_conv`.
+    weights : array_like
+        Channels last: (*kernel, C / groups, out). Channels first: (out, C / groups, *kernel).
+    groups : int
+        The number of groups of channels. Each output reads only the inputs of its own group.
+    layout, weights_layout, stride, dilation, padding, padding_mode, activation, quantization
+        As in `depthwise_conv`.
+    n_threads, strategy, device
+        As in `depthwise_conv`.
+
+    Returns
+    -------
+    ndarray
+        In the layout of `x`. It is a pyopencl array if `x` is one.
+
+    Examples
+    --------
+    >>> x, weights = np.ones((2, 3, 32, 32)), np.ones((16, 3, 3, 3))
+    >>> dwplan.conv(x, weights, layout="NCHW", stride=2, padding=1).shape
+    (2, 16, 16, 16)
     """
     groups = arguments.integer("groups", groups, 1)
     options = read_options(
@@ -156,7 +186,32 @@ def plan_depthwise_conv(
     strategy: StrategyName | None = None,
     device: Device = "cpu",
 ) -> Plan:
-    """Plan `depthwise_conv` for inputs of this shape and `dtype`, by default the weights' type."""
+    """Schedule `depthwise_conv` and pack its weights once, to run it many times.
+
+    Parameters
+    ----------
+    input_shape : sequence of int
+        The shape of the input, in `layout`. The plan takes any other batch size too.
+    weights, bias
+        As in `depthwise_conv`.
+    dtype : dtype, optional
+        The type of the input. By default, that of the weights.
+    layout, weights_layout, stride, dilation, padding, padding_mode, activation, quantization
+        As in `depthwise_conv`.
+    n_threads, strategy, device
+        As in `depthwise_conv`.
+
+    Returns
+    -------
+    Plan
+        It holds its own copy of the weights and the bias.
+
+    Examples
+    --------
+    >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), dilation=2)
+    >>> plan.run(np.ones((5, 8, 8, 4))).shape
+    (5, 4, 4, 4)
+    """
     options = read_options(
         None,
         layout,
@@ -192,7 +247,32 @@ def plan_conv(
     strategy: StrategyName | None = None,
     device: Device = "cpu",
 ) -> Plan:
-    """Plan `conv` for inputs of this shape and `dtype`, by default the weights' type."""
+    """Schedule `conv` and pack its weights once, to run it many times.
+
+    Parameters
+    ----------
+    input_shape : sequence of int
+        The shape of the input, in `layout`. The plan takes any other batch size too.
+    weights, bias, groups
+        As in `conv`.
+    dtype : dtype, optional
+        The type of the input. By default, that of the weights.
+    layout, weights_layout, stride, dilation, padding, padding_mode, activation, quantization
+        As in `depthwise_conv`.
+    n_threads, strategy, device
+        As in `depthwise_conv`.
+
+    Returns
+    -------
+    Plan
+        It holds its own copy of the weights and the bias.
+
+    Examples
+    --------
+    >>> plan = dwplan.plan_conv((1, 8, 8, 4), np.ones((3, 3, 2, 6)), groups=2)
+    >>> plan.run(np.ones((1, 8, 8, 4)))[0, 0, 0]
+    array([18., 18., 18., 18., 18., 18.])
+    """
     groups = arguments.integer("groups", groups, 1)
     options = read_options(
         groups,
@@ -212,10 +292,26 @@ def plan_conv(
 
 @dataclass(frozen=True)
 class Status:
-    """The answer of `validate`. It is true if the layer can run."""
+    """The answer of `validate`. It is true if the layer can run.
 
-    reason: str = ""  # why it cannot
-    is_optimized: bool = False  # whether vector loops would run it
+    Attributes
+    ----------
+    reason : str
+        Why the layer cannot run, or "" if it can.
+    is_optimized : bool
+        Whether vector loops would run it.
+    output_shape : tuple of int or None
+        The shape of the result, if the layer can run.
+
+    Examples
+    --------
+    >>> status = dwplan.validate((1, 8, 8, 4), (3, 3, 4, 4), stride=0)
+    >>> bool(status), status.reason
+    (False, 'stride must be at least 1, not 0')
+    """
+
+    reason: str = ""
+    is_optimized: bool = False
     output_shape: tuple[int, ...] | None = None
 
     def __bool__(self) -> bool:
@@ -240,9 +336,31 @@ def validate(
     strategy: StrategyName | None = None,
     device: Device = "cpu",
 ) -> Status:
-    """Whether `conv` would take these shapes and options. It needs no data and never raises.
+    """Say whether `conv` would take these shapes and options. It needs no data and never raises.
 
-    The weights are taken to be of `dtype` too, or of whichever 8-bit type holds their zero points.
+    Parameters
+    ----------
+    input_shape, weights_shape : sequence of int
+        The shapes of the arrays that `conv` would get.
+    groups : int
+        As in `conv`.
+    dtype : dtype
+        The type of the input. The weights are taken to be of this type too, or of whichever 8-bit
+        type holds their zero points.
+    layout, weights_layout, stride, dilation, padding, padding_mode, activation, quantization
+        As in `depthwise_conv`.
+    n_threads, strategy, device
+        As in `depthwise_conv`.
+
+    Returns
+    -------
+    Status
+        True if the layer can run, and otherwise false, with the reason.
+
+    Examples
+    --------
+    >>> dwplan.validate((1, 32, 32, 8), (3, 3, 1, 8), groups=8, dilation=2)
+    Status(reason='', is_optimized=True, output_shape=(1, 28, 28, 8))
     """
     try:
         groups = arguments.integer("groups", groups, 1)

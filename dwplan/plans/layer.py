@@ -120,8 +120,7 @@ class DevicePlan(Plan):
 
     @property
     def windows(self) -> tuple[Window, ...]:
-        """One launch serves the whole batch."""
-        return (Window(0, self._batch, 1.0),)
+        return (Window(0, self._batch, 1.0),)  # one launch serves the whole batch
 
     @property
     def storage_size(self) -> int:

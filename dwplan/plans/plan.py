@@ -22,7 +22,14 @@ class Plan(ABC):
     """A convolution, scheduled for one image size and holding its own packed weights.
 
     Plans come from `plan_depthwise_conv`, `plan_conv` and `fuse`. They never change, so one plan
-    may run on many threads at once.
+    may run on many threads at once. Calling a plan runs it. A pickled plan is planned again for
+    the machine that loads it.
+
+    Examples
+    --------
+    >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)))
+    >>> plan(np.ones((1, 8, 8, 4))).shape
+    (1, 6, 6, 4)
     """
 
     def __init__(
@@ -34,56 +41,148 @@ class Plan(ABC):
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """The planned shape. `run` accepts any other batch size too."""
+        """The planned shape. `run` accepts any other batch size too.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)))
+        >>> plan.input_shape
+        (1, 8, 8, 4)
+        """
         return self._problems[0].input_shape(self._batch)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
+        """The shape of the result, for an input of the planned shape.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)))
+        >>> plan.output_shape
+        (1, 6, 6, 4)
+        """
         return self._problems[-1].output_shape(self._batch)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The type of the input."""
+        """The type of the input.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), dtype="uint8")
+        >>> plan.dtype
+        dtype('uint8')
+        """
         return self._problems[0].dtype
 
     @property
     def output_dtype(self) -> np.dtype[Any]:
+        """The type of the result.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), dtype="uint8")
+        >>> plan.output_dtype
+        dtype('float64')
+        """
         return self._problems[-1].output_dtype
 
     @cached_property
     def views(self) -> tuple[View, ...]:
-        """The undilated sub-problems; for a block, those of its most dilated layer."""
+        """The undilated sub-problems; for a block, those of its most dilated layer.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), dilation=2)
+        >>> [view.phase for view in plan.views]
+        [(0, 0), (0, 1), (1, 0), (1, 1)]
+        """
         problem = max(self._problems, key=lambda p: p.rows.dilation * p.columns.dilation)
         return layer_views(problem.rows, problem.columns)
 
     @property
     @abstractmethod
     def windows(self) -> tuple[Window, ...]:
-        """Each thread's tiles, for the planned shape."""
+        """Each thread's tiles, for the planned shape.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), n_threads=1)
+        >>> [window.share for window in plan.windows]
+        [1.0]
+        """
 
     @property
     def n_threads(self) -> int:
-        """The number of windows."""
+        """The number of windows. It is less than was asked for if there are too few tiles.
+
+        Examples
+        --------
+        >>> dwplan.plan_depthwise_conv((2, 8, 8, 4), np.ones((3, 3, 4)), n_threads=2).n_threads
+        2
+        """
         return len(self.windows)
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """The strategy that runs."""
+        """The strategy that runs. A block joins fused layers with "+", and the rest with ", ".
+
+        Examples
+        --------
+        >>> dwplan.plan_conv((1, 8, 8, 64), np.ones((1, 1, 64, 64))).name
+        'pointwise'
+        """
 
     @property
     @abstractmethod
     def storage_size(self) -> int:
-        """Bytes of packed weights and bias."""
+        """Bytes of the packed weights and bias that `run` reads. `describe` counts other copies.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_conv((1, 8, 8, 64), np.ones((1, 1, 64, 64), np.float32))
+        >>> plan.storage_size == (64 * 64 + 64) * 4
+        True
+        """
 
     @property
     @abstractmethod
     def workspace_size(self) -> int:
-        """Bytes of scratch for one run, over all its threads."""
+        """Bytes of scratch for one run, over all its threads.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 4000, 4000, 8), np.ones((3, 3, 8)), n_threads=1)
+        >>> plan.workspace_size < 2**21
+        True
+        """
 
     @abstractmethod
     def run(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
-        """Convolve `x`, into `out` if given. `n_threads` overrides the plan's for this run."""
+        """Convolve `x`.
+
+        Parameters
+        ----------
+        x : array_like
+            Of the planned type and shape, except that the batch may have any size.
+        out : ndarray, optional
+            Receives the result and is returned. It must have the result's shape and type.
+        n_threads : int, optional
+            The most threads to use, in place of the plan's.
+
+        Returns
+        -------
+        ndarray
+            In the layout of `x`.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)))
+        >>> out = np.empty((3, 6, 6, 4))
+        >>> plan.run(np.ones((3, 8, 8, 4)), out) is out
+        True
+        """
 
     def __call__(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
         return self.run(x, out, n_threads=n_threads)
@@ -92,21 +191,86 @@ class Plan(ABC):
     def run_window(self, x: Any, out: Any, thread_id: SupportsIndex) -> None:
         """Compute one window on the calling thread, without the GIL.
 
-        All windows together write each output exactly once. `x` must have the planned shape,
-        and `out` must not overlap it.
+        All windows together write each output exactly once.
+
+        Parameters
+        ----------
+        x : array_like
+            Of the planned shape, batch included.
+        out : ndarray
+            The whole result, of which the window writes its part. It must not overlap `x`.
+        thread_id : int
+            The window, from 0 to ``n_threads - 1``.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), n_threads=2)
+        >>> x, out = np.ones(plan.input_shape), np.empty(plan.output_shape)
+        >>> for thread_id in range(plan.n_threads):
+        ...     plan.run_window(x, out, thread_id)
+        >>> np.array_equal(out, plan.run(x))
+        True
         """
 
     @abstractmethod
     def with_weights(self, weights: Any, bias: Any = None) -> Plan:
-        """The same schedule with other weights, of the same shape."""
+        """The same layer with other weights.
+
+        Parameters
+        ----------
+        weights : array_like
+            Of the same shape as before. A block takes a list, with one for each layer.
+        bias : array_like, optional
+            The new bias, or a list of them. The old one is not kept.
+
+        Returns
+        -------
+        Plan
+            A new plan. Its strategy is the same, unless the new values call for another.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)))
+        >>> plan.with_weights(np.full((3, 3, 4), 2.0)).run(np.ones((1, 8, 8, 4)))[0, 0, 0]
+        array([18., 18., 18., 18.])
+        """
 
     @abstractmethod
     def with_input_shape(self, shape: Sequence[SupportsIndex]) -> Plan:
-        """A plan for another image size, which shares the packed weights wherever it can."""
+        """The same layer for another image size.
+
+        Parameters
+        ----------
+        shape : sequence of int
+            The new input shape, with as many channels as before.
+
+        Returns
+        -------
+        Plan
+            A new plan. All that come from one plan in this way share their packed weights.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)))
+        >>> plan.with_input_shape((2, 10, 20, 4)).output_shape
+        (2, 8, 18, 4)
+        """
 
     @abstractmethod
     def describe(self) -> str:
-        """What runs and why, for people."""
+        """What runs and why, for people.
+
+        Returns
+        -------
+        str
+            The problem, its strategy, the memory held, the views and the windows.
+
+        Examples
+        --------
+        >>> plan = dwplan.plan_depthwise_conv((1, 8, 8, 4), np.ones((3, 3, 4)), dilation=2)
+        >>> print(plan.describe().splitlines()[0])
+        Convolution: depthwise 3×3, dilation 2
+        """
 
     def __repr__(self) -> str:
         return f"<dwplan.Plan {self.name}: {self.input_shape} {self.dtype} -> {self.output_shape}>"

@@ -37,21 +37,32 @@ def im2col(
     out: Any = None,
     device: Device = "cpu",
 ) -> Array:
-    """Every patch of `x` as a row of a matrix: (N, OH·OW, kh·kw·C), in the type of `x`.
-
-    Columns run (ky, kx, c) for channels last and (c, ky, kx) for channels first. A layout without
-    a batch axis gives a result without one.
+    """Unfold every patch of `x` into a row of a matrix.
 
     Parameters
     ----------
-    x : array
+    x : array_like
         Of any type of 1, 2, 4 or 8 bytes.
-    kernel_size, stride, dilation, padding, layout, n_threads, out, device
-        As in `conv`.
+    kernel_size : int or sequence of int
+        One size for all spatial axes, or one for each.
+    stride, dilation, padding, layout, n_threads, out, device
+        As in `depthwise_conv`.
     pad_value : scalar
         What padding reads as.
     bias_column : scalar, optional
         Appends a column that holds this: 1 for floats, 2**p for p fraction bits.
+
+    Returns
+    -------
+    ndarray
+        (N, OH·OW, kh·kw·C) in the type of `x`, without N if the layout has none. Columns run
+        (ky, kx, c) for channels last and (c, ky, kx) for channels first.
+
+    Examples
+    --------
+    >>> dwplan.im2col([[0, 1, 2], [3, 4, 5]], 2, layout="HW")
+    array([[0, 1, 3, 4],
+           [1, 2, 4, 5]])
     """
     options = read_options(None, layout, None, stride, dilation, padding)
     kernel = arguments.per_axis("kernel_size", kernel_size, options.layout.spatial_axes)
@@ -97,11 +108,32 @@ def indirection_table(
     tile: SupportsIndex = 1,
     device: Device = "cpu",
 ) -> Array:
-    """The input pixel that each tap reads: int32 of shape (N, ceil(OH·OW / tile), kh·kw, tile).
+    """List the input pixel that each tap of each output reads.
 
-    For an NHWC `input_shape`, entry [n, t, k, i] is (n·H + y)·W + x for tap k (row-major) of
-    output pixel t·tile + i, or -1 for padding. Slots past the last output pixel continue into
-    the rows below.
+    Parameters
+    ----------
+    input_shape : sequence of int
+        (N, H, W, C).
+    kernel_size : int or sequence of int
+        One size for all spatial axes, or one for each.
+    stride, dilation, padding, device
+        As in `depthwise_conv`.
+    tile : int
+        The number of output pixels whose entries for one tap lie together.
+
+    Returns
+    -------
+    ndarray
+        int32 of shape (N, ceil(OH·OW / tile), kh·kw, tile). Entry [n, t, k, i] is (n·H + y)·W + x
+        for tap k (row-major) of output pixel t·tile + i, or -1 for padding. Slots past the last
+        output pixel continue into the rows below.
+
+    Examples
+    --------
+    >>> dwplan.indirection_table((1, 1, 4, 8), (1, 3), padding=(0, 1), tile=4)[0, 0]
+    array([[-1,  0,  1,  2],
+           [ 0,  1,  2,  3],
+           [ 1,  2,  3, -1]], dtype=int32)
     """
     options = read_options(None, "NHWC", None, stride, dilation, padding)
     shape, tile = arguments.shape("input_shape", input_shape), arguments.integer("tile", tile, 1)

@@ -23,10 +23,18 @@ class Quantization:
     Parameters
     ----------
     input : (float, int)
+        Those of the input.
     weights : (float or sequence, int or sequence)
         Scalars, or one value per output channel.
-    output : (float, int) or None
-        None asks for the int32 sums.
+    output : (float, int), optional
+        Those of the result. None asks for the int32 sums.
+
+    Examples
+    --------
+    >>> quantization = dwplan.Quantization(input=(0.5, 128), weights=(0.25, 0), output=(0.125, 10))
+    >>> x, weights = np.uint8([[130, 132]]), np.int8([[4, 2]])
+    >>> dwplan.depthwise_conv(x, weights, layout="HW", quantization=quantization)
+    array([[26]], dtype=uint8)
     """
 
     input: tuple[float, int]
@@ -40,24 +48,90 @@ class Quantization:
 
     @cached_property
     def requant_scales(self) -> Array:
-        """What each output channel's sum is multiplied by, with every step in float32."""
+        """What each output channel's sum is multiplied by, with every step in float32.
+
+        Examples
+        --------
+        >>> dwplan.Quantization((0.5, 0), ([1.0, 3.0], 0), (2.0, 0)).requant_scales
+        array([0.25, 0.75], dtype=float32)
+        """
         assert self.output is not None
         with np.errstate(over="ignore", under="ignore"):
             product = np.float32(self.input[0]) * np.array(self.weights[0], np.float32, ndmin=1)
             return np.asarray(product / np.float32(self.output[0]))
 
     def output_range(self, activation: Activation, dtype: np.dtype[Any]) -> tuple[int, int]:
-        """The least and greatest stored output, after the clamp."""
+        """The least and greatest stored output, after the clamp.
+
+        Parameters
+        ----------
+        activation : Activation
+            The clamp, in real values.
+        dtype : dtype
+            The type of the output.
+
+        Returns
+        -------
+        low, high : int
+
+        Examples
+        --------
+        >>> from dwplan.spec.activation import Activation
+        >>> quantization = dwplan.Quantization((1.0, 0), (1.0, 0), (0.5, 10))
+        >>> quantization.output_range(Activation(0, 6), np.dtype(np.uint8))
+        (10, 22)
+        """
         assert self.output is not None
         low, high = quantize([activation.low, activation.high], *self.output, dtype).tolist()
         return low, high
 
     def centred_weights(self, weights: Array) -> Array:
-        """`weights` (output channel last) less their zero points, as int16."""
+        """Subtract the zero points from the weights.
+
+        Parameters
+        ----------
+        weights : ndarray
+            Stored weights, with the output channels last.
+
+        Returns
+        -------
+        ndarray
+            Of type int16.
+
+        Examples
+        --------
+        >>> dwplan.Quantization((1.0, 0), (1.0, 128)).centred_weights(np.uint8([0, 255]))
+        array([-128,  127], dtype=int16)
+        """
         return np.asarray(weights.astype(np.int16) - np.asarray(self.weights[1], np.int16))
 
     def largest_sum(self, centred: Array, bias: Array | None, dtype: np.dtype[Any]) -> int:
-        """A bound on every partial sum, which must fit int32. Output channels come last."""
+        """Bound every partial sum of a layer.
+
+        Parameters
+        ----------
+        centred : ndarray
+            From `centred_weights`, of shape (kh, kw, inputs per group, outputs).
+        bias : ndarray or None
+            One int32 per output.
+        dtype : dtype
+            The type of the input.
+
+        Returns
+        -------
+        int
+
+        Raises
+        ------
+        ValueError
+            If the bound does not fit int32.
+
+        Examples
+        --------
+        >>> quantization = dwplan.Quantization((1.0, 0), (1.0, 0))
+        >>> quantization.largest_sum(np.ones((2, 2, 1, 1), np.int16), None, np.dtype(np.uint8))
+        1020
+        """
         limits, zero_point = np.iinfo(dtype), self.input[1]
         reach = max(limits.max - zero_point, zero_point - limits.min)
         bounds = reach * np.abs(centred).sum(axis=(0, 1, 2), dtype=np.int64)
@@ -101,9 +175,28 @@ def weights_type(quantization: Quantization) -> np.dtype[Any]:
 
 
 def quantize(x: ArrayLike, scale: ArrayLike, zero_point: ArrayLike, dtype: DTypeLike) -> Array:
-    """Real values as uint8 or int8: x / scale in float32, rounded half to even, moved, saturated.
+    """Store real values as 8-bit integers.
 
-    `scale` and `zero_point` broadcast against `x`. NaN becomes the zero point.
+    ``x / scale`` is rounded half to even in float32, moved by the zero point and saturated.
+
+    Parameters
+    ----------
+    x : array_like
+        Real values. NaN becomes the zero point.
+    scale, zero_point : array_like
+        They broadcast against `x`.
+    dtype : dtype
+        uint8 or int8.
+
+    Returns
+    -------
+    ndarray
+        Of type `dtype`.
+
+    Examples
+    --------
+    >>> dwplan.quantize([-1.0, 0.25, 100.0], 0.5, 128, np.uint8)
+    array([126, 128, 255], dtype=uint8)
     """
     stored = arguments.data_type("dtype", dtype)
     if stored not in QUANTIZED_TYPES:
@@ -121,7 +214,25 @@ def quantize(x: ArrayLike, scale: ArrayLike, zero_point: ArrayLike, dtype: DType
 
 
 def dequantize(q: ArrayLike, scale: ArrayLike, zero_point: ArrayLike) -> Array:
-    """Stored integers as float32: scale * (q - zero_point), broadcasting like `quantize`."""
+    """The real values of stored integers: ``scale * (q - zero_point)``.
+
+    Parameters
+    ----------
+    q : array_like
+        Integers of any width.
+    scale, zero_point : array_like
+        They broadcast against `q`.
+
+    Returns
+    -------
+    ndarray
+        Of type float32.
+
+    Examples
+    --------
+    >>> dwplan.dequantize(np.uint8([126, 255]), 0.5, 128)
+    array([-1. , 63.5], dtype=float32)
+    """
     stored = arguments.array("q", q)
     if stored.dtype.kind not in "iu":
         raise TypeError(f"q must hold integers, not {stored.dtype}")

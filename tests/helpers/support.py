@@ -32,6 +32,15 @@ each_sample = pytest.mark.parametrize("case", SAMPLES.values(), ids=SAMPLES)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux interfaces")
 
 
+def need_opencl():
+    """Skip the test unless there is a device to run it."""
+    pyopencl = pytest.importorskip("pyopencl")
+    try:
+        pyopencl.get_platforms()
+    except pyopencl.Error:
+        pytest.skip("needs an OpenCL platform")
+
+
 def every_plan(case, **options):
     """A plan for each strategy that applies to the case."""
     plans = []
