@@ -9,7 +9,7 @@ from dwplan.planner import strategies
 from dwplan.planner.fusion import output_bytes
 from dwplan.planner.offer import Offer
 from dwplan.planner.schedule import Layer, Schedule
-from dwplan.planner.tiles import real_taps
+from dwplan.planner.tiles import input_taps
 from dwplan.planner.views import axis_view, phase_count
 from dwplan.planner.windows import Window
 from dwplan.spec.problem import Axis, Problem
@@ -19,6 +19,7 @@ _AXIS_NAMES = ("rows", "columns", "channels")
 
 
 def amount(value: float, unit: str, base: int = 1000) -> str:
+    """Three digits and a prefix, such as 12.5 MFLOP."""
     prefixes = ("", "k", "M", "G", "T", "P") if base == 1000 else ("", "Ki", "Mi", "Gi", "Ti", "Pi")
     power = min(int(math.log(max(value, 1), base)), len(prefixes) - 1)
     value /= base**power
@@ -84,10 +85,7 @@ def title(problem: Problem) -> str:
 
 def flops(problem: Problem) -> int:
     """Twice the multiply-adds that read the input, in one image."""
-    zeros = problem.padding_mode == "zeros"
-    taps = real_taps(problem.rows) * real_taps(problem.columns) if zeros else None
-    pairs = problem.pixels * problem.taps if taps is None else taps
-    return 2 * pairs * problem.depth * problem.out_channels
+    return 2 * math.prod(input_taps(problem)) * problem.depth * problem.out_channels
 
 
 def totals(problems: Sequence[Problem], batch: int, storage: int, between: int = 0) -> list[str]:
@@ -117,6 +115,10 @@ def loops(layer: Layer) -> str:
     return f"{arithmetic.isa}, {arithmetic.lanes} lanes of {sums}"
 
 
+def register_tile(offer: Offer) -> str:
+    return f"{offer.algorithm.name.lower()}, {offer.settings.register_tile()}"
+
+
 def layer_summary(layer: Layer) -> list[str]:
     names = ("columns", "rows", "channels") if layer.offer.sideways else _AXIS_NAMES
     largest = [int(spans.table[:, 1].max()) for spans in layer.spans]
@@ -129,6 +131,7 @@ def layer_summary(layer: Layer) -> list[str]:
     return fields(
         strategy=f"{layer.name}: {strategies.BY_NAME[layer.name].summary}",
         loops=loops(layer),
+        registers=register_tile(layer.offer),
         tiles=f"{count:,} per image, of up to {shape} (outermost loop first)",
         copies=f"{copies}, for contiguous arrays; all of x if out overlaps it{weights}",
     )

@@ -14,7 +14,7 @@ from dwplan.spec.arguments import Array
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999")
 _MOST_CELLS = 32  # per axis
-_CELL = 9
+_CELL = 9  # pixels of the picture
 
 
 def draw(schedule: Schedule, windows: Sequence[Window]) -> str:
@@ -26,12 +26,12 @@ def draw(schedule: Schedule, windows: Sequence[Window]) -> str:
     starts = [window.start for window in windows]
     owners = np.searchsorted(starts, _tile_numbers(schedule, rows, columns), side="right") - 1
     width, height = max(columns.size * _CELL, 130) + 20, rows.size * _CELL + 24
-    panels = {
+    grids = {
         "outputs by view": phases + columns % problem.columns.dilation,
         "outputs by window": owners,
     }
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * width}" height="{height}">']
-    for index, (caption, numbers) in enumerate(panels.items()):
+    for index, (caption, numbers) in enumerate(grids.items()):
         parts.append(
             f'<text x="{index * width}" y="14" font-family="sans-serif" font-size="13" '
             f'fill="#777">{caption}</text>'

@@ -17,11 +17,16 @@ from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
 
-SPILL = 1 / 20  # cycles per byte that leaves the core's caches between two layers
-SLIDE = 1 / 48  # and per byte moved up for the next band
-FETCH = 1 / 100  # and per byte of weights, which every band reads again
-FEWEST_BANDS = 8  # so that threads have something to share
+# Cycles per byte, tuned on a Zen 5.
+SPILL = 1 / 20  # of a tensor that leaves the core's caches between two layers
+SLIDE = 1 / 48  # of the rows that two bands share, which are moved up in scratch
+FETCH = 1 / 100  # of weights, which every band reads again
+
+FEWEST_BANDS = 8  # per image, so that threads have something to share
+BAND_MULTIPLE = 4  # of the bands of an image, so that two or four threads get equal numbers
 MOST_SCRATCH = 2048 * KIB
+SCRATCH_GAPS = 2 * KIB  # set aside for the alignment and spare bytes of the held rows
+SPILLED_PER_HELD = 8  # each so many bytes of the largest tensor justify holding one
 
 
 class Group(NamedTuple):
@@ -29,7 +34,7 @@ class Group(NamedTuple):
 
     cost: float
     layers: tuple[Layer, ...]
-    band_rows: int = 0
+    band_rows: int = 0  # of the last layer's output; 0 for a layer on its own
 
 
 def output_bytes(problem: Problem) -> int:
@@ -70,6 +75,7 @@ def _spill_cost(problem: Problem) -> float:
 
 
 def _fused(candidates: Sequence[Layer | None]) -> Group | None:
+    """These layers as one group with the tallest bands that fit, if any do."""
     layers = tuple(layer for layer in candidates if layer is not None)
     # Other padding modes read rows that are far from the band.
     if len(layers) < len(candidates) or any(
@@ -83,6 +89,7 @@ def _fused(candidates: Sequence[Layer | None]) -> Group | None:
     )
 
     def held(rows: int) -> int:
+        """The bytes kept between layers, for a band of so many rows of the last output."""
         total = 0
         for producer, consumer in zip(layers[-2::-1], layers[:0:-1], strict=True):
             axis = consumer.problem.rows
@@ -90,10 +97,10 @@ def _fused(candidates: Sequence[Layer | None]) -> Group | None:
             total += rows * output_bytes(producer.problem) // axis.size
         return total
 
-    # The further that tensors would otherwise spill, the more of them is worth holding.
+    # A larger tensor would spill to a slower level of memory, so its band may overflow L2 a little.
     largest = max(output_bytes(layer.problem) for layer in layers[:-1])
-    room = min(max(LEVEL_2_CACHE, largest // 8), 2 * LEVEL_2_CACHE) - weights
-    room = min(room, MOST_SCRATCH - max(layer.scratch_size for layer in layers) - 2 * KIB)
+    room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 2 * LEVEL_2_CACHE) - weights
+    room = min(room, MOST_SCRATCH - max(layer.scratch_size for layer in layers) - SCRATCH_GAPS)
     height = layers[-1].problem.rows.out_size
     if held(1) > room or height == 1:
         return None
@@ -109,8 +116,9 @@ def _fused(candidates: Sequence[Layer | None]) -> Group | None:
 
 
 def _bands(group: Group) -> Array:
+    """The table that Schedule describes, worked out from the last layer back to the first."""
     height = group.layers[-1].problem.rows.out_size
-    count = min(ceil_div(height, 4 * group.band_rows) * 4, height)  # which threads share evenly
+    count = min(ceil_div(height, BAND_MULTIPLE * group.band_rows) * BAND_MULTIPLE, height)
     edges = np.arange(count + 1) * height // count
     first, end = edges[:-1], edges[1:]
     bands = np.empty((count, len(group.layers), 2), np.intp)

@@ -12,18 +12,20 @@ from typing import Any, NamedTuple, Protocol
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.packing import Packing
 from dwplan.planner.target import Arithmetic, Target
-from dwplan.planner.tiles import Cut, Shrink, Tiling, real_taps, shrink
+from dwplan.planner.tiles import Cut, Shrink, Tiling, input_taps, shrink
 from dwplan.spec.caching import cached_property
 from dwplan.spec.problem import Problem
 
-MULTIPLY_ADD = 0.5
-COPY = 1.6  # a vector converted to or from scratch
-TRANSPOSE = 5  # and transposed on the way
-TILE = 150  # setting one up
-# Enough tiles to balance many threads, as long as each is worth setting up.
-TILES_WANTED = 32
-SMALLEST_TILE = 20 * TILE
-LARGEST_TILE = 10**7
+# Cycles, tuned on a Zen 5.
+MULTIPLY_ADD = 0.5  # per vector
+COPY = 1.6  # per vector converted to or from scratch
+TRANSPOSE = 5  # per vector that is also transposed on the way
+NARROW_STORE = 3 * COPY  # per vector of which only some lanes are outputs
+TILE = 150  # to set up one tile
+SMALLEST_TILE = 20 * TILE  # so that setting up is a twentieth of a tile's work at most
+LARGEST_TILE = 10**7  # a few milliseconds, since Ctrl-C is only seen between tiles
+
+TILES_WANTED = 32  # per image, to balance many threads
 
 
 class WeightFacts(NamedTuple):
@@ -48,12 +50,7 @@ class Request:
 
     @cached_property
     def real_taps(self) -> tuple[int, int]:
-        """Per axis, the pairs of an output and a tap that do not read zero padding."""
-        rows, columns = (
-            real_taps(axis) if self.problem.padding_mode == "zeros" else axis.out_size * axis.kernel
-            for axis in (self.problem.rows, self.problem.columns)
-        )
-        return rows, columns
+        return input_taps(self.problem)
 
     @cached_property
     def planar(self) -> bool:
@@ -65,12 +62,12 @@ class Request:
         return self.problem.dtype != self.floats.dtype
 
     def load_cost(self, transposed: bool) -> float:
-        """Per vector of input; nothing where loops can read it in place."""
+        """Cycles per vector of input; none where loops can read it in place."""
         return TRANSPOSE if transposed else COPY * self.converts_input
 
     def store_cost(self, transposed: bool, narrow: bool) -> float:
-        """Per vector of output; nothing where loops can store whole vectors of it in place."""
-        return TRANSPOSE if transposed else 3 * COPY * narrow
+        """Cycles per vector of output; none where loops can store whole vectors of it in place."""
+        return TRANSPOSE if transposed else NARROW_STORE * narrow
 
     def copies(self, loads: bool, stores: bool, transposed: bool) -> str:
         """What a tile copies, for people."""
@@ -92,7 +89,7 @@ class Settings(Protocol):
         """The member of the Job struct that holds them."""
 
     def register_tile(self) -> str:
-        """Its size, for people."""
+        """The size of the register tile, as describe() prints it."""
 
     def _asdict(self) -> dict[str, Any]: ...
 
@@ -100,7 +97,7 @@ class Settings(Protocol):
 class Offer(NamedTuple):
     """A strategy's way to run a problem."""
 
-    cost: float
+    cost: float  # cycles per image
     algorithm: Algorithm
     tiling: Tiling
     buffers: Buffers
@@ -120,20 +117,20 @@ class Offer(NamedTuple):
 
 
 def tile_work_limit(cycles: float) -> float:
-    """The largest part of an image that one tile should be."""
+    """The largest fraction of an image that a tile should be, if the image takes `cycles`."""
     cycles = max(cycles, 1)
     return max(min(1 / TILES_WANTED, LARGEST_TILE / cycles), SMALLEST_TILE / cycles)
 
 
 class Draft(ABC):
-    """A strategy at work on a request: it says how tiles may shrink, and what they need.
+    """An offer in the making: it says how much scratch a tile needs, and how it may shrink.
 
     A tile has three sizes: rows, columns, and `units` of channels, which each strategy defines.
     """
 
     rows: Cut
     columns: Cut
-    cycles: float  # of the arithmetic alone
+    cycles: float  # per image, of the multiply-adds alone
 
     def __init__(self, request: Request, arithmetic: Arithmetic, units: int) -> None:
         self.request, self.problem = request, request.problem
@@ -152,11 +149,12 @@ class Draft(ABC):
         return sum(self.buffers(height, width, units))
 
     def work(self, height: int, width: int, units: int, /) -> float:
-        """A tile's work, where 1 is small enough to share out well."""
+        """A tile's work, as a multiple of the most that still divides well among threads."""
         part = height * width * units / (self.problem.pixels * self.units)
         return part / tile_work_limit(self.cycles)
 
     def cut(self, channels_per_unit: int, order: tuple[int, int, int]) -> tuple[Tiling, Buffers]:
+        """Shrink a whole view to a tile. `order` lists the axes of its loops, outermost first."""
         whole = [self.rows.length, self.columns.length, self.units]
         height, width, units = shrink(whole, self.steps(), (self.rows.unit, self.columns.unit, 1))
         rows, columns = self.rows._replace(size=height), self.columns._replace(size=width)

@@ -1,7 +1,7 @@
 """Lay weights out in the order that a loop reads them.
 
-Each packer makes a matrix with a column per output channel: its bias, its multiplier if the sums
-are requantized, and then its weights. Columns are then dealt into vectors.
+Each packer makes a matrix with a column per output channel: its bias, its requantization scale if
+it has one, and then its weights. The columns are then grouped into vectors, and those into panels.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ class Packing(Protocol):
 
 
 class Matrix(NamedTuple):
-    header: Array  # the bias, and any requant_scales
-    body: Array
+    header: Array  # a row of biases, and one of requantization scales if there are any
+    body: Array  # a row for each weight of an output
 
 
 def is_scaled(problem: Problem) -> bool:
@@ -76,10 +76,10 @@ def weights_matrix(
 
 
 def _without_subnormals(weights: Array) -> Array:
-    """Many CPUs take a hundred times longer to multiply them."""
+    """Flush subnormal weights to zero: many CPUs take a hundred times longer to multiply them."""
     tiny, bits = np.finfo(weights.dtype).smallest_normal, f"i{weights.itemsize}"
-    # As integers, the least signed one is the negative weight nearest to zero, and the least
-    # unsigned one the positive: two quick passes that spare most layers the slow one.
+    # Read as signed integers, the least weight is the negative one nearest to zero. Read as
+    # unsigned, it is the nearest positive one. These two quick passes spare most layers a copy.
     nearest = (weights.view(kind).min().view(weights.dtype) for kind in (bits, f"u{bits[1]}"))
     if all(abs(weight) >= tiny for weight in nearest):
         return weights
@@ -138,6 +138,7 @@ def deal_panels(
 
 
 def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
+    """`size` uninitialised elements that start on a cache line."""
     memory = np.empty(size + CACHE_LINE // dtype.itemsize, dtype)
     start = -memory.__array_interface__["data"][0] % CACHE_LINE // dtype.itemsize
     return memory[start : start + size]

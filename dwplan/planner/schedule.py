@@ -114,7 +114,7 @@ class Schedule:
         self.output_dtype = layers[-1].problem.output_dtype
         self.cost = sum(layer.offer.cost for layer in layers)
         self.scratch_size = max(layer.scratch_size for layer in layers)
-        self.residual_size = padded_size(layers[-1].offer.buffers.result)  # if one is added
+        self.residual_size = padded_size(layers[-1].offer.buffers.result)  # if a run adds one
         self.held = []
         for index, layer in enumerate(layers[:-1]):
             problem, element = layer.problem, layer.problem.output_dtype
@@ -148,6 +148,7 @@ class Schedule:
         )
 
     def cut(self, batch: int, n_threads: int) -> Array:
+        """The bounds of the windows, in tiles."""
         return cut_windows(self.levels, batch, n_threads)
 
     def windows(self, batch: int, n_threads: int) -> tuple[Window, ...]:

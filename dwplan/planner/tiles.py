@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwplan.planner.views import ceil_div
+from dwplan.planner.views import ceil_div, phase_count
 from dwplan.spec.arguments import Array
-from dwplan.spec.problem import Axis
+from dwplan.spec.problem import Axis, Problem
 
 ROWS, COLUMNS, CHANNELS = range(3)
 MOST_SPANS = 2**21  # per axis
+_MOST_COUNTED_TAPS = 128  # per axis; those of a longer kernel are sampled
+_STORE_IN_TAPS = 2  # the cost of storing an output, when spans are weighed against each other
 
 
 class Cut(NamedTuple):
@@ -33,20 +35,21 @@ class Cut(NamedTuple):
 
     @property
     def period(self) -> int:
-        """Outputs from one of a phase to the next."""
+        """The distance between two successive outputs of one phase."""
         return self.axis.dilation // self.skip
 
     @property
     def phases(self) -> int:
-        """Those that have outputs."""
-        return min(self.period, self.axis.out_size)
+        return phase_count(self.axis, self.skip)
 
     @property
     def out_step(self) -> int:
+        """The distance in the image between two successive outputs of a tile."""
         return self.period if self.views else 1
 
     @property
     def in_step(self) -> int:
+        """The distance in the image between two successive inputs of a tile."""
         return self.axis.stride if self.axis.kernel == 1 else self.out_step * self.skip
 
     @property
@@ -56,16 +59,17 @@ class Cut(NamedTuple):
 
     @property
     def tap_step(self) -> int:
-        """Steps of the tile's input between taps."""
+        """The distance between two taps, counted in the tile's inputs."""
         return 1 if self.views else self.period
 
     @property
     def stride(self) -> int:
-        """Steps of the tile's input between outputs."""
+        """The distance between the first taps of two outputs, counted in the tile's inputs."""
         return 1 if self.axis.kernel == 1 else self.axis.stride // self.skip
 
     @property
     def halo(self) -> int:
+        """The inputs that a tile reads beyond the first tap of its last output."""
         return (self.axis.kernel - 1) * self.tap_step
 
     def inputs(self, outputs: int, padded: bool) -> int:
@@ -113,7 +117,11 @@ class Shrink(NamedTuple):
 def shrink(
     sizes: list[int], steps: Iterable[Shrink], units: tuple[int, int, int] = (1, 1, 1)
 ) -> list[int]:
-    """Shrink a tile of [rows, columns, channels]. Pieces come out even, in units if any fit."""
+    """Shrink a tile of [rows, columns, channels].
+
+    Each size is then evened out, so that the last span of its axis is about as long as the others.
+    It is a multiple of the axis's unit, unless it is less than one.
+    """
     whole = list(sizes)
     for axis, least, measure, limit in steps:
         if sizes[axis] <= least or (large := measure(*sizes)) <= limit:
@@ -133,14 +141,22 @@ def shrink(
 def real_taps(axis: Axis) -> int:
     """Pairs of an output and a tap that read the input, rather than its padding."""
     outputs, last = axis.out_size, axis.size - 1
-    # Taps of a very long kernel are sampled.
-    step = ceil_div(axis.kernel, 128)
+    step = ceil_div(axis.kernel, _MOST_COUNTED_TAPS)
     total = 0
     for tap in range(step // 2, axis.kernel, step):
         offset = tap * axis.dilation - axis.pad_before
         first = max(-(offset // axis.stride), 0)
         total += max(min((last - offset) // axis.stride + 1, outputs) - first, 0)
     return total * step
+
+
+def input_taps(problem: Problem) -> tuple[int, int]:
+    """Per axis, the pairs of an output and a tap that do not read zero padding."""
+    rows, columns = (
+        real_taps(axis) if problem.padding_mode == "zeros" else axis.out_size * axis.kernel
+        for axis in (problem.rows, problem.columns)
+    )
+    return rows, columns
 
 
 def spatial_spans(cut: Cut) -> Spans:
@@ -158,18 +174,19 @@ def spatial_spans(cut: Cut) -> Spans:
     starts = (phases + edges[:, :-1] * cut.out_step).ravel()
     table = np.stack([starts, counts], axis=1)[counts > 0].astype(np.intp)
 
-    # An output costs a store and the taps that read the input, which are counted mid-span.
+    # An output costs a store and its taps outside the padding, as counted in mid-span.
     starts, counts = table.T
     first_tap = (starts + (counts - 1) * (cut.out_step / 2)) * axis.stride - axis.pad_before
     first = np.maximum(-first_tap / axis.dilation, 0)
     end = np.minimum((axis.size - first_tap) / axis.dilation, axis.kernel)
-    return _with_costs(table, counts * (2 + np.maximum(end - first, 0)))
+    return _with_costs(table, counts * (_STORE_IN_TAPS + np.maximum(end - first, 0)))
 
 
 def channel_spans(channels: int, size: int, group: int, lanes: int) -> Spans:
     """Spans of `size` that never straddle a multiple of `group`, unless they hold whole groups.
 
-    A rest of less than a vector joins the span before it, where a last vector has room to overlap.
+    A remainder of less than a vector joins the span before it, so that the last vector has
+    channels to overlap.
     """
     _check_count(ceil_div(channels, size))
     if size >= group:

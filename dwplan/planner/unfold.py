@@ -17,8 +17,11 @@ from dwplan.spec.arguments import Array
 from dwplan.spec.layouts import LAYOUTS, Layout, WeightsOrder
 from dwplan.spec.problem import Axis, Problem
 
-_BYTES_PER_CYCLE = 24
-_LONGEST_TABLE = 12_000  # columns, such that their offsets and masks stay under 1 MiB
+_BYTES_PER_CYCLE = 24  # of the matrix written, on a Zen 5
+_SHORTEST_ROW = 64  # pixels in a tile, before rows are cut to share the work
+_FEWEST_TRANSPOSED = 4  # pixels in a tile's row, for a transpose to beat copying elements
+_TABLE_ENTRY = 16  # bytes per column of the matrix: its offset and its tap
+_LONGEST_TABLE = 12_000  # columns, such that their entries and masks stay under 1 MiB
 
 
 class UnfoldSettings(NamedTuple):
@@ -77,10 +80,11 @@ def plan_unfold(
         return height * width / problem.pixels
 
     part = tile_work_limit(cycles)
-    steps = [Shrink(ROWS, 1, work, part), Shrink(COLUMNS, 64, work, part)]
+    steps = [Shrink(ROWS, 1, work, part), Shrink(COLUMNS, _SHORTEST_ROW, work, part)]
     height, width, _ = shrink([rows.out_size, columns.out_size, 1], steps)
-    transposes = channels_first and columns.stride <= 2 and width >= 4 and length <= _LONGEST_TABLE
-    scratch = Buffers(arranged=2 * LANE_MASK_BYTES * problem.taps, table=16 * length)
+    transposes = channels_first and columns.stride <= 2
+    transposes &= width >= _FEWEST_TRANSPOSED and length <= _LONGEST_TABLE
+    scratch = Buffers(arranged=2 * LANE_MASK_BYTES * problem.taps, table=_TABLE_ENTRY * length)
     offer = Offer(
         cycles,
         Algorithm.UNFOLD,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from dwplan.spec.arguments import integer
 from dwplan.spec.problem import Axis
 
-MOST_VIEWS = 2**20  # to list; any number can run
+MOST_VIEWS = 2**20  # that a plan will list; it can run any number
 
 
 class ReducedView(NamedTuple):
@@ -108,9 +108,9 @@ def reduced_view(
     return ReducedView(outputs, inputs, start, before, max(needed - before - inputs, 0))
 
 
-def phase_count(axis: Axis) -> int:
-    """Phases that have outputs."""
-    return min(axis.dilation, axis.out_size)
+def phase_count(axis: Axis, skip: int = 1) -> int:
+    """The phases that have outputs. `skip` divides both the stride and the dilation; see Cut."""
+    return min(axis.dilation // skip, axis.out_size)
 
 
 def axis_view(axis: Axis, phase: int) -> ReducedView:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dwplan.planner.describe import register_tile
 from dwplan.planner.offer import Request
 from dwplan.planner.schedule import plan_layer
 from dwplan.planner.target import TARGETS
@@ -39,11 +40,10 @@ def problem_of(layer, layout, dtype):
 
 def summary(planned):
     offer, tiling = planned.offer, planned.offer.tiling
-    registers = offer.settings.register_tile()
     rows, columns = (f"{cut.size}{'v' * cut.views}" for cut in (tiling.rows, tiling.columns))
     order = "".join("HWC"[axis] for axis in tiling.order)
     return (
-        f"{planned.name} {offer.algorithm.name.lower()}, {registers}, "
+        f"{planned.name} {register_tile(offer)}, "
         f"tile {rows} {columns} {tiling.channels} {order}{' transposed' * offer.sideways}"
     )
 
