@@ -62,8 +62,8 @@ cdef inline vec error_function(vec x) noexcept nogil:
 
 
 cdef inline vec gelu(vec x) noexcept nogil:
-    cdef vec half = vmul(x, vsplat(0.5))
-    return vfma(half, error_function(vmul(x, vsplat(M_SQRT1_2))), half)
+    cdef vec gate = vfma(error_function(vmul(x, vsplat(M_SQRT1_2))), vsplat(0.5), vsplat(0.5))
+    return vmul(x, gate)
 
 
 cdef inline vec hardswish(vec x) noexcept nogil:

@@ -32,16 +32,6 @@ cdef void map_run(
             vstore(y + (position + i * LANES) * REAL_BYTES, block[i])
 
 
-cdef inline bint same_part(Part a, Part b) noexcept nogil:
-    """For two parts of one tensor."""
-    return (
-        a.data == b.data
-        and a.outer.count == b.outer.count
-        and a.middle.count == b.middle.count
-        and a.inner.count == b.inner.count
-    )
-
-
 cdef inline void map_tile(
     const MapJob* job, char** operands, const Place* place, Source* sources, Part* held,
     char* scratch,

@@ -95,3 +95,23 @@ cdef inline bint is_dense(Part part) noexcept nogil:
         and (part.middle.count == 1 or part.middle.step == dense.middle.step)
         and (part.outer.count == 1 or part.outer.step == dense.outer.step)
     )
+
+
+cdef inline Part plane_of(Part part, Py_ssize_t outer) noexcept nogil:
+    part.data, part.outer.count = line_at(part, outer, 0), 1
+    return part
+
+
+cdef inline Part lines_of(Part part, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+    part.data, part.middle.count = line_at(part, 0, first), count
+    return part
+
+
+cdef inline bint same_part(Part a, Part b) noexcept nogil:
+    """For two parts of one tensor."""
+    return (
+        a.data == b.data
+        and a.outer.count == b.outer.count
+        and a.middle.count == b.middle.count
+        and a.inner.count == b.inner.count
+    )

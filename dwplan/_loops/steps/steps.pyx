@@ -5,6 +5,10 @@ on lines of adjacent float32 values: in place where a tensor has such lines, and
 copy in scratch (copy.pxi). So the arithmetic, and with it every bit, is the same for all strides.
 
     map       an elementwise program (interpreter.pxi, functions.pxi), or a copy
+    reduce    sums or maxima of a run of lines (combine.pxi)
+    pool      the same over windows, first down and then along
+    resize    weighted sums of taps, first along and then down
+    rows      softmax or normalisation, of rows that fit in cache
 
 Inline functions whose leading arguments are constants are compiled anew for each call.
 """
@@ -28,6 +32,11 @@ include "copy.pxi"
 include "functions.pxi"
 include "interpreter.pxi"
 include "map.pxi"
+include "combine.pxi"
+include "reduce.pxi"
+include "pool.pxi"
+include "resize.pxi"
+include "rows.pxi"
 
 
 cdef object capsule_of(StepLoop loop):
@@ -38,7 +47,27 @@ def map_job(MapJob job):
     return (<char*>&job)[:sizeof(job)]
 
 
+def reduce_job(ReduceJob job):
+    return (<char*>&job)[:sizeof(job)]
+
+
+def pool_job(PoolJob job):
+    return (<char*>&job)[:sizeof(job)]
+
+
+def resize_job(ResizeJob job):
+    return (<char*>&job)[:sizeof(job)]
+
+
+def rows_job(RowsJob job):
+    return (<char*>&job)[:sizeof(job)]
+
+
 # By name: a capsule of the StepLoop, and a function from a dict of fields to the bytes of its job.
 LOOPS = {
     "map": (capsule_of(map_loop), map_job),
+    "reduce": (capsule_of(reduce_loop), reduce_job),
+    "pool": (capsule_of(pool_loop), pool_job),
+    "resize": (capsule_of(resize_loop), resize_job),
+    "rows": (capsule_of(rows_loop), rows_job),
 }

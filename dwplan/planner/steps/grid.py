@@ -58,6 +58,19 @@ def layouts_of(axes: Sequence[JointAxis], slots: Sequence[Slot]) -> list[dict[st
     ]
 
 
+def layout_of(image: Slot) -> dict[str, Any]:
+    """For a tensor whose own four axes are the grid's. A lone channel counts as adjacent."""
+    size = image.dtype.itemsize
+    strides = image.strides if image.shape[3] > 1 else (*image.strides[:3], size)
+    return {"strides": strides, "half": size == 2}
+
+
+def dense_like(x: Slot, shape: Shape | None = None) -> Slot:
+    """A new float32 tensor whose axes lie in memory in the order of x's."""
+    order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+    return Slot.new(shape or x.shape, FLOAT32, order)
+
+
 def buffer_size(reals: int) -> int:
     """The bytes of the whole vectors that hold them."""
     return -(-reals // LANES) * VECTOR_BYTES
@@ -88,3 +101,8 @@ def grid_step(
         tiles *= -(-size // length)
         cycles *= size
     return LoopStep(loop, job, operands, tiles, cycles / LANES, scratch_size)
+
+
+def chained(*plans: list[LoopStep] | None) -> list[LoopStep] | None:
+    """Their steps one after another, unless one of them has declined."""
+    return None if None in plans else [step for plan in plans for step in plan or ()]

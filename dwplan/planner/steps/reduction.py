@@ -1,0 +1,88 @@
+"""Plan sums, means and maxima. The order of a sum follows from the number of its terms alone."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from dwplan.planner.steps.elementwise import map_steps
+from dwplan.planner.steps.grid import (
+    FLOAT32,
+    LANES,
+    JointAxis,
+    are_floats,
+    buffer_size,
+    chained,
+    grid_step,
+    in_memory_order,
+    joint_axes,
+    layout_of,
+    layouts_of,
+    merged,
+    padded,
+    share,
+)
+from dwplan.planner.steps.step import LoopStep
+from dwplan.spec.expression import Operand
+from dwplan.spec.slots import Slot
+
+PARTIALS = 16  # as in _loops/steps/reduce.pxi
+RUN = 32 * PARTIALS  # the most terms that a tile reduces. Longer sums take further steps
+TILE = 8192  # elements, where they go through scratch
+CHANNELS = 256  # of a tile that is read in place
+
+
+def reduce_steps(
+    x: Slot, y: Slot, function: Literal["mean", "sum", "max"]
+) -> list[LoopStep] | None:
+    """y has x's rank, with a size of 1 on the reduced axes."""
+    return _reduced(x, (y,), function)
+
+
+def moments_steps(x: Slot, centre: Slot, first: Slot, second: Slot) -> list[LoopStep] | None:
+    """The means of x - centre and of its square. The last three have one shape and layout."""
+    return _reduced(x, (first, second, centre), "mean")
+
+
+def _reduced(x: Slot, small: tuple[Slot, ...], function: str) -> list[LoopStep] | None:
+    """`small` holds the operands after x, as _loops/steps/reduce.pxi lists them."""
+    y = small[0]
+    axes = list(zip(joint_axes((x, y.broadcast_to(x.shape))), y.shape, strict=True))
+    kept = in_memory_order([axis for axis, size in axes if size > 1])
+    reduced = merged([axis for axis, size in axes if size == 1]) or [(1, (0, 0))]
+    if len(reduced) > 1:
+        # The terms must be evenly spaced, in the order of their indices.
+        order = sorted(range(x.ndim), key=lambda axis: y.shape[axis] > 1)
+        copy = Slot.new(x.shape, FLOAT32, order)
+        return chained(map_steps(Operand(0), [x], copy), _reduced(copy, small, function))
+    if len(kept) > 3 or not are_floats(x, y):
+        return None
+    first, second, channels = padded(kept, 3, (x, y))
+    scale = 1 / reduced[0][0] if function == "mean" else 1.0
+    return _passes([first, second, reduced[0], channels], x, small, function == "max", scale)
+
+
+def _passes(
+    axes: list[JointAxis], x: Slot, small: tuple[Slot, ...], maximum: bool, scale: float
+) -> list[LoopStep]:
+    """Reduce the third axis in runs, and then the results of the runs."""
+    shape = first, second, terms, channels = tuple([size for size, _ in axes])
+    run = share(terms, RUN, PARTIALS)
+    x_layout, y_layout = layouts_of(axes, (x, small[0]))
+    job = {"x": x_layout, "y": y_layout, "centre": y_layout, "scale": scale}
+    operands, later = [x, *small], []
+    for number, y in enumerate(small[:2] if run < terms else (), start=1):
+        runs = operands[number] = Slot.new((first, second, -(-terms // run), channels), FLOAT32)
+        strides = zip(runs.strides, y_layout["strides"], strict=True)
+        later += _passes(list(zip(runs.shape, strides, strict=True)), runs, (y,), maximum, scale)
+        job |= {"y": layout_of(runs), "scale": 1.0}
+    in_place = x.dtype == FLOAT32 and x_layout["strides"][3] == 4
+    most = CHANNELS if in_place else TILE // run
+    if not later:  # with no runs to share out, threads share the channels
+        most = min(most, -(-channels // 2))
+    tile = share(channels, max(most, LANES), LANES)
+    buffer = buffer_size(min(run, PARTIALS) * tile)
+    job |= {"maximum": maximum, "moments": len(small) > 1, "buffer_size": buffer}
+    scratch = 4 * buffer + (0 if in_place else buffer_size(run * tile))
+    cycles = 1.5 if in_place else 4
+    step = grid_step("reduce", job, tuple(operands), shape, (1, 1, run, tile), cycles, scratch)
+    return [step, *later]
