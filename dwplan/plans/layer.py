@@ -108,7 +108,8 @@ class DevicePlan(Plan):
         input_shape, problem, weights, _, (n_threads, strategy, _) = recipe
         super().__init__((problem,), input_shape, n_threads)
         if same_weights is None:
-            weights.facts(problem)  # refuses 8-bit sums that could overflow
+            if problem.quantization is not None:
+                weights.facts(problem)  # refuses 8-bit sums that could overflow
             values = problem.weights_order.view(weights.values)
             self._layer = DeviceLayer(problem, values, weights.bias, strategy)
         else:

@@ -15,7 +15,7 @@ Device: TypeAlias = Literal["cpu", "opencl"]
 StrategyName: TypeAlias = Literal[
     "channels", "dot", "rows", "pointwise", "indirect", "im2col", "winograd", "depthwise"
 ]
-DEVICES = get_args(Device)
+_DEVICES = get_args(Device)
 
 
 class Execution(NamedTuple):
@@ -26,8 +26,12 @@ class Execution(NamedTuple):
     device: str
 
 
+def read_device(name: Any) -> Device:
+    return arguments.choice("device", name, _DEVICES)  # type: ignore[return-value]
+
+
 def read_execution(n_threads: Any = None, strategy: Any = None, device: Any = "cpu") -> Execution:
-    device = arguments.choice("device", device, DEVICES)
+    device = read_device(device)
     if device == "opencl" and isinstance(strategy, str):
         strategy = strategy.lower()  # the device has strategies of its own, and checks the name
     elif strategy is not None:

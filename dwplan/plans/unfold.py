@@ -13,7 +13,7 @@ from dwplan._kernels import Executor
 from dwplan.cpu import executors, isa
 from dwplan.planner.indirection import build_table
 from dwplan.planner.unfold import plan_unfold
-from dwplan.plans.recipe import DEVICES, Device, read_input
+from dwplan.plans.recipe import Device, read_device, read_input
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array, Padding, PerAxis
 from dwplan.spec.layouts import Layout, LayoutName
@@ -67,7 +67,7 @@ def im2col(
     options = read_options(None, layout, None, stride, dilation, padding)
     kernel = arguments.per_axis("kernel_size", kernel_size, options.layout.spatial_axes)
     threads = arguments.thread_count(n_threads)
-    device = arguments.choice("device", device, DEVICES)
+    device = read_device(device)
     x = read_input(x, device)
     dtype = arguments.data_type("x", x.dtype)
     rows, columns, shape = _matrix_of(x.shape, dtype, kernel, options, bias_column is not None)
@@ -146,7 +146,7 @@ def indirection_table(
         )
     slots = -(-rows.out_size * columns.out_size // tile) * tile
     _checked_size((batch, slots, rows.kernel * columns.kernel))
-    if arguments.choice("device", device, DEVICES) == "cpu":
+    if read_device(device) == "cpu":
         return build_table(batch, rows, columns, tile)
     from dwplan import opencl
 

@@ -160,4 +160,4 @@ def _has_masked(value: Any) -> bool:
         nested = any(issubclass(kind, (list, tuple, np.ndarray)) for kind in set(map(type, value)))
         return nested and any(map(_has_masked, value))
     is_subclass = isinstance(value, np.ndarray) and type(value) is not np.ndarray
-    return is_subclass and np.count_nonzero(np.ma.getmask(value)) > 0
+    return is_subclass and bool(np.count_nonzero(np.ma.getmask(value)))
