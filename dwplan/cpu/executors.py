@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from dwplan._kernels import Executor
 from dwplan.cpu import isa
+from dwplan.planner.matrix import winograd
 from dwplan.planner.offer import Request, WeightFacts
 from dwplan.planner.packing import int8_terms
 from dwplan.planner.schedule import Schedule, plan_layer
@@ -20,6 +21,8 @@ def bind(schedule: Schedule) -> Executor:
 
 @lru_cache(maxsize=128)
 def layer_executor(problem: Problem, facts: WeightFacts, strategy: str | None) -> Executor:
+    if strategy == "winograd":
+        facts = facts._replace(against_winograd="")
     return bind(Schedule([plan_layer(Request(problem, isa.TARGET, facts), strategy)]))
 
 
@@ -27,7 +30,7 @@ def weight_facts(problem: Problem, weights: Array, bias: Array | None) -> Weight
     """Raises if the sums of a quantized layer could overflow."""
     quantization = problem.quantization
     if quantization is None:
-        return WeightFacts()
+        return WeightFacts(against_winograd=winograd.objection(problem, weights))
     centred = quantization.centred_weights(weights)
     largest = quantization.largest_sum(centred, bias, problem.dtype)
     return WeightFacts(largest <= 2**24, int8_terms(centred))

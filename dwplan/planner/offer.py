@@ -29,10 +29,11 @@ TILES_WANTED = 32  # per image, to balance many threads
 
 
 class WeightFacts(NamedTuple):
-    """All that a schedule knows of the values of 8-bit weights."""
+    """All that a schedule knows of the values of the weights."""
 
-    exact_in_float32: bool = True  # no sum can pass 2**24
+    exact_in_float32: bool = True  # no 8-bit sum can pass 2**24
     terms: int = 1  # int8 values that it takes to add up to any weight less its zero point
+    against_winograd: str = ""  # why it should run only if forced
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,18 @@
 # Dense and grouped convolution as matrix products, of pixels by output channels.
+#
+# The matrix of inputs is never written out. INDIRECT reads it through a table with an address for
+# each pixel and tap. IM2COL loads the tile with its padding, so that one address for each pixel and
+# one list of offsets, shared by all pixels, reach every input of a patch.
 
 cdef enum:
-    SHORTEST_ZONE = 8
+    SHORTEST_ZONE = 8  # pixels: a shorter zone would waste most of a strip
+    ZONE_DEPTH = 4  # vectors of input channels, from which a skipped tap repays listing the zones
 
 
 cdef inline void list_addresses(
     const char** table, const char* first, Py_ssize_t step, Py_ssize_t count
 ) noexcept nogil:
-    """It writes whole vectors, so tables are filled in order and have room to spare."""
+    """Write `count` evenly spaced addresses, and up to a vector of them past the last."""
     cdef addresses line = addresses_from(first, step)
     cdef Py_ssize_t i
     for i from 0 <= i < count by ADDRESSES:
@@ -54,7 +59,10 @@ cdef void address_inputs(
 
 
 cdef void list_zones(const Product* product, Py_ssize_t* ends) noexcept nogil:
-    """A block skips a tap only if all of its pixels can, so cut where long runs of them differ."""
+    """Cut the pixels into zones: runs whose taps fall on padding alike.
+
+    A strip skips a tap only if that is padding for all of its pixels, so strips stay in a zone.
+    """
     cdef Py_ssize_t pixel, tap, start = 0
     cdef char** table
     for pixel in range(1, product.pixels):
@@ -71,9 +79,9 @@ cdef void list_zones(const Product* product, Py_ssize_t* ends) noexcept nogil:
 cdef inline Py_ssize_t list_run(
     Py_ssize_t* offsets, Py_ssize_t start, Py_ssize_t count, Py_ssize_t step
 ) noexcept nogil:
-    """The offsets of `count` elements, or of the quads that hold them, and how many that makes.
+    """List the offsets of `count` inputs, and return how many steps of a sum they make.
 
-    A last quad may run past the end, where integer weights of zero do no harm.
+    Dot products take four bytes at a step. The last four may run past the end, under zero weights.
     """
     cdef Py_ssize_t i
     if QUADS:
@@ -88,7 +96,8 @@ cdef Py_ssize_t list_patch(
 ) noexcept nogil:
     """The columns of the im2col matrix, as offsets into padded input: it need not be written."""
     cdef Tensor x = source.reals
-    cdef Py_ssize_t ky, kx, runs = job.columns.kernel, run = job.depth, count = 0
+    cdef Py_ssize_t ky, kx, runs = job.columns.kernel, count = 0
+    cdef Py_ssize_t run = job.depth // job.matrix.lanes_per_output
     if QUADS and source.columns.tap_step == 1:
         runs, run = 1, runs * run
     for ky in range(job.rows.kernel):
@@ -97,31 +106,32 @@ cdef Py_ssize_t list_patch(
                 offsets + count,
                 ky * source.rows.tap_step * x.row + kx * source.columns.tap_step * x.column,
                 run,
-                x.channel,
+                job.matrix.lanes_per_output * x.channel,
             )
     return count
 
 
 cdef inline void load_patches(const Tile* tile, Source* source) noexcept nogil:
-    """With padding. Offsets can follow any order, so a few planes need not be interleaved."""
+    """Load the input with its padding. Offsets reach any layout, so a few planes stay planes."""
     cdef char* loaded = tile.scratch + tile.job.buffers.loaded
+    cdef bint single_inputs = not BYTE_OPERANDS and tile.job.matrix.lanes_per_output == 1
     include_padding(&source.rows)
     include_padding(&source.columns)
-    if not BYTE_OPERANDS and tile.x.column == item_size(tile.x.kind) and tile.job.depth <= LANES:
+    if single_inputs and tile.x.column == item_size(tile.x.kind) and tile.job.depth <= LANES:
         load(tile, source, planar(loaded, source.rows.extent, source.columns.extent))
     else:
         load_operands(tile, source, source.channels.count)
 
 
 cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_bytes) noexcept nogil:
-    """A tile holds whole groups, or whole panels of one."""
+    """Multiply by each panel of the tile, which holds whole groups or whole panels of one."""
     cdef const Job* job = tile.job
     cdef Py_ssize_t width = min(tile.channels.count, job.multiplier)
-    cdef Py_ssize_t lanes = width * job.matrix.fold  # one panel holds a folded group
+    cdef Py_ssize_t lanes = width * job.matrix.lanes_per_output  # if shared, they fit one panel
     cdef Py_ssize_t group = tile.channels.start // job.multiplier
     cdef Py_ssize_t vector = (tile.channels.start - group * job.multiplier) // LANES
     cdef Py_ssize_t channel, y = product.y.base, size = item_size(product.y_kind)
-    vector += group * steps_to(job.multiplier * job.matrix.fold, LANES)
+    vector += group * steps_to(job.multiplier * job.matrix.lanes_per_output, LANES)
     product.weights = tile.weights + vector * job.weights_block
     product.lanes = min(width, LANES)
     for group in range(tile.channels.count // width):
@@ -140,19 +150,19 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
     cdef Source source = source_of(tile)
     cdef char* padding = tile.scratch + job.buffers.arranged
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.products)
-    cdef Py_ssize_t term
-    product.taps, product.offsets, product.zones, product.padding = 1, offsets, NULL, padding
+    cdef Py_ssize_t term, lanes = job.matrix.lanes_per_output
+    product.taps, product.offsets, product.zone_ends, product.padding = 1, offsets, NULL, padding
     if job.algorithm == IM2COL:
         load_patches(tile, &source)
-        product.depth = list_patch(job, &source, offsets)
+        product.steps = list_patch(job, &source, offsets)
     else:
         if (BYTE_OPERANDS and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
             load_operands(tile, &source, source.channels.count)
         product.taps = job.rows.kernel * job.columns.kernel
-        product.depth = list_run(offsets, 0, job.depth // job.matrix.fold, job.matrix.fold * REAL_BYTES)
-    for term in range(1, job.matrix.terms):
-        memcpy(offsets + term * product.depth, offsets, product.depth * sizeof(Py_ssize_t))
-    product.depth *= job.matrix.terms
+        product.steps = list_run(offsets, 0, job.depth // lanes, lanes * REAL_BYTES)
+    for term in range(1, job.matrix.terms):  # each term of the weights reads the same inputs
+        memcpy(offsets + term * product.steps, offsets, product.steps * sizeof(Py_ssize_t))
+    product.steps *= job.matrix.terms
 
     if product.taps == 1 and not reads_padding(&source):
         product.x = pixels_of(
@@ -166,9 +176,13 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         memset(padding, padding_byte(tile), source.channels.count * source.reals.channel)
         address_inputs(job, &source, <const char**>table, padding)
         product.x = Pixels(table, 0, 0)
-        if not INTEGER_SUMS and source.columns.tap_step >= SHORTEST_ZONE and job.depth >= 4 * LANES:
-            product.zones = offsets + product.depth
-            list_zones(product, offsets + product.depth)
+        if (
+            not INTEGER_SUMS
+            and source.columns.tap_step >= SHORTEST_ZONE
+            and job.depth >= ZONE_DEPTH * LANES
+        ):
+            product.zone_ends = offsets + product.steps
+            list_zones(product, offsets + product.steps)
 
 
 cdef void dense_tile(const Tile* tile) noexcept nogil:
@@ -177,7 +191,7 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     # The product stays in scratch, for the next tile to use if it has the same input.
     cdef Product* product = <Product*>(tile.scratch + job.buffers.table)
     cdef char** table = <char**>(product + 1)
-    product.job, product.raw, product.y_kind = job, False, result.kind
+    product.job, product.bare, product.y_kind = job, False, result.kind
     product.pixels, product.far = tile.rows.count * tile.columns.count, tile.far
     product.y = pixels_of(tile, result.data, result.row, result.column, table)
     if not tile.same_input:

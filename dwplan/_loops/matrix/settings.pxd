@@ -1,6 +1,8 @@
-# The part of a job that only matrix products read.
+# The part of a job that only matrix products read. product.pxi defines the words.
 
 cdef struct MatrixSettings:
-    Py_ssize_t panel  # the vectors of output channels computed at once
-    Py_ssize_t fold  # the lanes that share the sum of one output
+    Py_ssize_t panel  # vectors of output channels in the register tile
+    Py_ssize_t strip  # pixels in it, for describe(): the loops have it as a constant
+    bint short_sums  # strips are cut to two thirds, so that fewer stores come at once
+    Py_ssize_t lanes_per_output  # 1, or the 2 or 4 lanes that share the sum of each output
     Py_ssize_t terms  # in dot products: the int8 terms that add up to one weight

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from dwplan.planner.job import Algorithm, Buffers
-from dwplan.planner.matrix import packing, panels
+from dwplan.planner.matrix import panels
+from dwplan.planner.matrix.packing import DensePacking
 from dwplan.planner.matrix.panels import FEWEST_PIXELS, MOST_SCRATCH
-from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
 from dwplan.planner.sizes import PRODUCT_BYTES
 from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Shrink
 from dwplan.planner.views import ceil_div
+
+_ADDRESS_BYTES = 8  # and those of an offset
+
+# The package's docstring names the CPUs that these numbers were tuned on.
+_GROUP_VECTORS = 4  # of output channels, that a tile of several small groups fills
+_NEAR_SCRATCH = 4 * LEVEL_1_CACHE  # bytes of a tile that leave room for the weights in level 2
+_PANEL_START = 1  # cycles per pixel, tap and panel
+_TABLE_ENTRY = 2  # cycles per pixel and tap, to write its address
+_STORE = 1  # cycles per vector of sums, for each lane that an output has
+_SKIPPED_COLUMNS = 0.75  # the share of the taps on left and right padding that whole strips skip
+
+_LONG_KERNEL = 1024  # taps, from which a table of their addresses costs more than loading padding
+_FEWEST_LISTED = 20  # pixels that keep their addresses in a tile, however long the kernel
 
 
 def pointwise(request: Request) -> Offer | str:
@@ -29,10 +42,10 @@ def indirect(request: Request) -> Offer | str:
 
 
 def im2col(request: Request) -> Offer | str:
-    """A whole patch is one long sum, which suits few input channels."""
-    if request.problem.groups > 1:
-        return "the layer has groups"
-    return _Product(request, Algorithm.IM2COL).offer()
+    """A whole patch is one long sum, which suits few input channels and long kernels."""
+    if request.problem.groups > 1 and request.problem.taps < _LONG_KERNEL:
+        return "the layer has groups and a short kernel"
+    return _decline(request) or _Product(request, Algorithm.IM2COL).offer()
 
 
 def _decline(request: Request) -> str | None:
@@ -46,36 +59,47 @@ class _Product(Draft):
         problem, self.dots = request.problem, request.problem.quantization is not None
         arithmetic = request.target.arithmetic("int8") if self.dots else request.floats
         self.algorithm, self.unfolds = algorithm, algorithm == Algorithm.IM2COL
-        self.fold = 1 if self.unfolds else panels.fold_for(problem, arithmetic)
-        group_vectors = arithmetic.vectors(problem.multiplier * self.fold)
+        # im2col gains more from loading a few planes as they are, unless its sums are long.
+        shares_lanes = not self.unfolds or problem.taps >= _LONG_KERNEL
+        self.lanes_per_output = panels.lanes_per_output(problem, arithmetic) if shares_lanes else 1
+        group_vectors = arithmetic.vectors(problem.multiplier * self.lanes_per_output)
         self.vectors = problem.groups * group_vectors
         self.panel = panels.panel_width(group_vectors, arithmetic)
         groups, self.channels = 1, self.panel * arithmetic.lanes
         if group_vectors == self.panel:
-            groups = min(max(4 * arithmetic.lanes // problem.multiplier, 1), problem.groups)
+            if not self.unfolds:  # whose patches are those of one group
+                fill = _GROUP_VECTORS * arithmetic.lanes // problem.multiplier
+                groups = min(max(fill, 1), problem.groups)
             self.channels = groups * problem.multiplier
         super().__init__(request, arithmetic, 1)
         self.padded |= self.unfolds
-        self.in_pixel = groups * problem.depth * arithmetic.real_bytes
-        self.rows, self.columns = panels.pixel_cuts(request, self.in_pixel)
+        self.pixel_bytes = groups * problem.depth * arithmetic.real_bytes  # of a tile's input
+        self.rows, self.columns = panels.pixel_cuts(request, self.pixel_bytes)
 
-        self.taps = 1 if self.unfolds else problem.taps
-        # The runs of adjacent inputs in a patch, as list_patch of dense.pxi finds them.
-        self.runs = 1
+        # A pixel has an address for each tap, or one for its patch. Each address reaches some runs
+        # of adjacent inputs, as list_patch of dense.pxi finds them.
+        self.addresses, self.runs = problem.taps, 1
         if self.unfolds:
+            self.addresses = 1
             self.runs = problem.rows.kernel if self.columns.tap_step == 1 else problem.taps
-        run = problem.taps // self.taps * problem.depth // self.runs
-        steps_per_run = ceil_div(run, 4) if self.dots else run // self.fold
-        self.steps_per_tap = request.facts.terms * self.runs * steps_per_run
-        self.weights_bytes = self.vectors * self.taps * self.steps_per_tap * arithmetic.vector_bytes
+        run = problem.taps * problem.depth // (self.addresses * self.runs)
+        steps_per_run = ceil_div(run, 4) if self.dots else run // self.lanes_per_output
+        self.steps_per_address = request.facts.terms * self.runs * steps_per_run
+        self.sum_steps = self.addresses * self.steps_per_address
+        self.weights_bytes = self.vectors * self.sum_steps * arithmetic.vector_bytes
+        self.cycles = self._arithmetic_cycles()
 
-        pixel_taps: float = problem.pixels * self.taps
-        if not (self.dots or self.unfolds):  # padding is skipped by blocks, so only some columns'
-            down, across = request.real_taps
-            pixel_taps = down * (3 * across + problem.columns.out_size * problem.columns.kernel) / 4
-        per_tap = self.vectors * self.steps_per_tap * panels.multiply_add_cost(self.panel)
-        per_tap += ceil_div(self.vectors, self.panel) + 2 * (self.taps > 1)
-        self.cycles = pixel_taps * per_tap + problem.pixels * self.vectors * self.fold
+    def _arithmetic_cycles(self) -> float:
+        problem = self.problem
+        addresses: float = problem.pixels * self.addresses
+        if not (self.dots or self.unfolds):  # these skip taps that read padding
+            down, across = self.request.real_taps
+            padding = problem.columns.out_size * problem.columns.kernel - across
+            addresses = down * (across + (1 - _SKIPPED_COLUMNS) * padding)
+        each = self.vectors * self.steps_per_address * panels.multiply_add_cost(self.panel)
+        each += _PANEL_START * ceil_div(self.vectors, self.panel)
+        each += _TABLE_ENTRY * (self.addresses > 1)
+        return addresses * each + _STORE * problem.pixels * self.vectors * self.lanes_per_output
 
     def buffers(self, height: int, width: int, _: int) -> Buffers:
         pixels, lanes = height * width, self.arithmetic.lanes
@@ -84,11 +108,12 @@ class _Product(Draft):
             in_columns += lanes
         result = pixels * self.arithmetic.whole_vectors(self.channels + lanes - 1)
         return Buffers(
-            loaded=self.rows.inputs(height, self.padded) * in_columns * self.in_pixel,
-            arranged=self.in_pixel,
-            products=8 * self.steps_per_tap + pixels + 8,  # offsets, and the ends of zones
+            loaded=self.rows.inputs(height, self.padded) * in_columns * self.pixel_bytes,
+            arranged=self.pixel_bytes,  # a pixel of padding
+            # The offsets, and the ends of zones. Those are eight pixels or more, so a byte each.
+            products=_ADDRESS_BYTES * (self.steps_per_address + 1) + pixels,
             result=result,
-            table=PRODUCT_BYTES + 8 * pixels * (1 + self.taps),
+            table=PRODUCT_BYTES + _ADDRESS_BYTES * pixels * (1 + self.addresses),
         )
 
     def work(self, height: int, width: int, _: int) -> float:
@@ -97,45 +122,44 @@ class _Product(Draft):
     def steps(self) -> list[Shrink]:
         rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
         # Weights that overflow the cache are fetched for every tile, so tiles are then larger.
-        near = LEVEL_2_CACHE if self.weights_bytes > LEVEL_2_CACHE // 2 else 4 * LEVEL_1_CACHE
-        halo = rows.halo * (self.unfolds or self.request.planar)
+        near = LEVEL_2_CACHE if self.weights_bytes > LEVEL_2_CACHE // 2 else _NEAR_SCRATCH
+        halo = rows.halo * (self.unfolds or self.request.planar)  # rows that each tile loads again
+        # One pixel of a long kernel can fill the scratch alone. Tiles of one pixel would save
+        # little memory, and read all the weights for each output.
+        table = _ADDRESS_BYTES * self.addresses * _FEWEST_LISTED
+        most = max(MOST_SCRATCH, 2 * scratch(1, 1, 1) + table)
         return [
             Shrink(ROWS, max(ceil_div(2 * FEWEST_PIXELS, columns.length), halo), scratch, near),
             Shrink(COLUMNS, max(2 * FEWEST_PIXELS, 2 * columns.halo), scratch, near),
             Shrink(ROWS, ceil_div(FEWEST_PIXELS, columns.length), work, 1),
             Shrink(COLUMNS, 4 * FEWEST_PIXELS, work, 1),
-            Shrink(ROWS, 1, scratch, MOST_SCRATCH),
-            Shrink(COLUMNS, 1, scratch, MOST_SCRATCH),
+            Shrink(ROWS, 1, scratch, most),
+            Shrink(COLUMNS, 1, scratch, most),
         ]
 
     def offer(self) -> Offer:
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         tiling, buffers = self.cut(self.channels, (ROWS, COLUMNS, CHANNELS))
-        always_load = self.dots and problem.depth % 4 != 0
-        flips = (problem.dtype.kind == "i") != arithmetic.signed_input
+        always_load = self.dots and problem.depth % 4 != 0  # a last step would read past the input
+        flips = (problem.dtype.kind == "i") != arithmetic.signed_input  # the sign bit of each byte
         loads = self.unfolds or always_load or (flips if self.dots else request.converts_input)
         per_tile: float = ceil_div(problem.out_channels, self.channels) * TILE
-        per_tile += panels.fetch_cost(self.weights_bytes) + self.steps_per_tap
+        per_tile += panels.fetch_cost(self.weights_bytes) + self.steps_per_address  # offsets
         cycles = self.cycles + tiling.pixel_tiles() * per_tile
         staging = panels.staging_cost(request, arithmetic, tiling, self.padded, loads)
         if self.unfolds and request.planar and problem.depth <= arithmetic.lanes and not self.dots:
             staging /= 2  # planes are loaded as they are
-        rows = entries(problem, self.taps * self.steps_per_tap)
+        terms, lanes = request.facts.terms, self.lanes_per_output
+        weights_block = entries(problem, self.sum_steps) * arithmetic.vector_bytes
+        # Floats have one order whatever the algorithm, so plans for all sizes share their weights.
+        order = (self.addresses, self.runs, terms) if self.dots else ()
         return Offer(
             cycles + staging,
             self.algorithm,
             tiling,
             buffers,
-            packing.MatrixPacking(
-                packing.pack_unfolded if self.unfolds else packing.pack_gathered,
-                arithmetic,
-                rows * arithmetic.vector_bytes,
-                self.panel,
-                self.fold,
-                request.facts.terms,
-                self.runs if self.dots else 1,
-            ),
-            MatrixSettings(self.panel, self.fold, request.facts.terms),
+            DensePacking(arithmetic, weights_block, self.panel, lanes, *order),
+            panels.settings(arithmetic, self.panel, self.sum_steps, lanes, terms),
             copies=request.copies(loads, False, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,

@@ -1,17 +1,28 @@
-"""What the strategies built on matrix.pxi share: panels, the cut of their pixels, and costs."""
+"""What the strategies built on product.pxi share: register tiles, the cut of pixels, and costs."""
 
 from __future__ import annotations
 
+from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import COPY, MULTIPLY_ADD, Request
 from dwplan.planner.sizes import WIDEST_PANEL
-from dwplan.planner.target import KIB, LEVEL_2_CACHE, Arithmetic
+from dwplan.planner.target import CACHE_LINE, KIB, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import Cut, Tiling
 from dwplan.planner.views import ceil_div
 from dwplan.spec.problem import Problem
 
-MOST_SCRATCH = 1900 * KIB
+# The package's docstring names the CPUs that these numbers were tuned on.
+MOST_SCRATCH = 1900 * KIB  # bytes per thread, unless a long kernel needs more
 FEWEST_PIXELS = 48  # that a pass over the weights should serve
 MOST_BLOCKS = 96  # of Winograd's in a tile
+_FEWEST_VIEW_COLUMNS = 16  # outputs across, for which Winograd gives a view its own tiles
+
+_SHORT_SUM = 32  # steps, up to which a strip's stores outlast the next strip's multiply-adds
+_MANY_SUMS = 20  # vectors in a register tile, from which short sums get shorter strips
+_HORIZONTAL_SUM_PAYS = 20  # products in each output, for each vector that is summed horizontally
+
+_LOOP_OVERHEAD = 1.03  # times the cycles of the multiply-adds alone
+_LONE_VECTOR_OVERHEAD = 1.3  # the same for a panel of one, which has a load for each
+_LINE_FETCH = 1  # cycles per cache line of weights from beyond the core's own caches
 
 
 def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
@@ -20,32 +31,52 @@ def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
     return ceil_div(vectors, ceil_div(vectors, widest))
 
 
-def fold_for(problem: Problem, arithmetic: Arithmetic) -> int:
-    """The lanes to give each output of a group, so that fewer are idle; see matrix.pxi."""
+def _strip_length(panel: int, arithmetic: Arithmetic) -> int:
+    """The pixels whose sums fit the registers, as multiply_1 to multiply_4 of product.pxi have."""
+    if panel == 2 and arithmetic.registers < 32:
+        return 4 if arithmetic.quads else 6
+    return {1: 10, 2: 10, 3: 8, 4: 6}[panel]
+
+
+def settings(
+    arithmetic: Arithmetic, panel: int, steps: int, lanes_per_output: int = 1, terms: int = 1
+) -> MatrixSettings:
+    """The register tile for sums of so many steps."""
+    strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
+    if short_sums and strip * panel >= _MANY_SUMS:
+        strip = ceil_div(2 * strip, 3)
+    return MatrixSettings(panel, strip, short_sums, lanes_per_output, terms)
+
+
+def lanes_per_output(problem: Problem, arithmetic: Arithmetic) -> int:
+    """The lanes that share the sum of each output, so that fewer are idle; see product.pxi."""
     outputs, depth = problem.multiplier, problem.depth
-    halves = ceil_div(2 * outputs, arithmetic.lanes)
-    if not arithmetic.broadcasts_runs or depth % 2 or depth * problem.taps < 20 * halves:
-        return 1  # a short sum does not pay for adding the lanes up
+    vectors = arithmetic.vectors(2 * outputs)  # with two lanes for each
+    pays = depth * problem.taps >= _HORIZONTAL_SUM_PAYS * vectors
+    if not (arithmetic.broadcasts_runs and depth % 2 == 0 and pays):
+        return 1
     if 4 * outputs <= arithmetic.lanes and depth % 4 == 0:
         return 4
-    return 2 if halves == 1 or (halves == 3 and arithmetic.registers == 32) else 1
+    # An even number of vectors would be no better filled than with one lane for each output.
+    return 2 if vectors == 1 or (vectors == 3 and arithmetic.registers == 32) else 1
 
 
 def multiply_add_cost(panel: int) -> float:
-    """A lone vector needs a load for every multiply-add."""
-    return MULTIPLY_ADD * (1.3 if panel == 1 else 1.03)
+    """Cycles per vector multiply-add."""
+    return MULTIPLY_ADD * (_LONE_VECTOR_OVERHEAD if panel == 1 else _LOOP_OVERHEAD)
 
 
 def fetch_cost(weights_bytes: int) -> float:
-    """The wait, per pass, for weights that come from beyond the core's own caches."""
-    return weights_bytes / 64 if weights_bytes > LEVEL_2_CACHE else 0
+    """Cycles that each pass over the weights waits for them."""
+    return _LINE_FETCH * weights_bytes / CACHE_LINE if weights_bytes > LEVEL_2_CACHE else 0
 
 
 def pixel_cuts(
     request: Request, pixel_bytes: int, block: tuple[int, int] = (1, 1)
 ) -> tuple[Cut, Cut]:
-    """Adjacent outputs make the largest tiles, unless their taps lie too far apart to load.
+    """Choose for each axis whether a tile holds adjacent outputs, or those of one view.
 
+    Adjacent outputs make the largest tiles, unless dilation puts their taps too far apart to load.
     `block` is the rows and columns of outputs, within a view, that the loop computes at once.
     """
     problem = request.problem
@@ -60,11 +91,10 @@ def pixel_cuts(
     large_views = problem.pixels // problem.rows.dilation >= FEWEST_PIXELS * max(block)
     if not request.fused and (large_views or not fits()):
         rows = rows._replace(views=True)
-    # The least tile of adjacent outputs has a block for each phase.
+    # A tile of adjacent outputs has at least one block for each phase, which can be too many.
     many_blocks = block[1] > 1 and (block[0] > 1 or columns.tap_step > MOST_BLOCKS)
-    if not fits() or (
-        many_blocks and columns.length > 16 * columns.tap_step and not request.planar
-    ):
+    wide_views = columns.length > _FEWEST_VIEW_COLUMNS * columns.tap_step
+    if not fits() or (many_blocks and wide_views and not request.planar):
         columns = columns._replace(views=True)
     return rows, columns
 
@@ -77,7 +107,10 @@ def staging_cost(
     loads: bool,
     narrow: bool = False,
 ) -> float:
-    """Cycles to get the input into scratch and the output out of it, where they need that."""
+    """Cycles to get the input into scratch and the output out of it, where they need that.
+
+    `loads` says that even a clean input is copied, and `narrow` that outputs fill no whole vector.
+    """
     problem = request.problem
     read = tiling.rows.inputs_read(padded) * tiling.columns.inputs_read(padded)
     if request.planar:

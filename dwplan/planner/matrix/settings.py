@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 class MatrixSettings(NamedTuple):
     panel: int
-    fold: int = 1
-    terms: int = 1
+    strip: int
+    short_sums: bool
+    lanes_per_output: int
+    terms: int
 
     @property
     def family(self) -> str:
         return "matrix"
 
     def register_tile(self) -> str:
-        return f"panel {self.panel}/{self.fold}"
+        phrase = f"{self.strip} pixels × {self.panel} vector{'s' * (self.panel > 1)}"
+        if self.lanes_per_output > 1:
+            phrase += f", {self.lanes_per_output} lanes per output"
+        return phrase

@@ -3,54 +3,79 @@
 from __future__ import annotations
 
 from dwplan.planner.job import Algorithm, Buffers
-from dwplan.planner.matrix import packing, panels
+from dwplan.planner.matrix import panels, weak_taps
+from dwplan.planner.matrix.packing import WinogradPacking
 from dwplan.planner.matrix.panels import MOST_SCRATCH
-from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import TILE, Draft, Offer, Request
 from dwplan.planner.sizes import BLOCK_BYTES
+from dwplan.planner.target import CACHE_LINE
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Shrink
 from dwplan.planner.views import ceil_div
+from dwplan.spec.arguments import Array
+from dwplan.spec.problem import Problem
 
 KERNELS = ((3, 3), (3, 1), (1, 3), (1, 2))  # as in winograd.pxi
-TRANSFORM = 1.75  # cycles per product and vector, either way
-PRODUCTS = 512  # of all the blocks in a tile: enough for a pass over the weights
+_OFFSET_BYTES = 8
+
+# The package's docstring names the CPUs that these numbers were tuned on.
+_TRANSFORM = 1.75  # cycles per product and vector, of inputs or of outputs
+_SUM_ENDS = 2  # cycles per product and vector of outputs, to clear and store its sum
+_PRODUCT_START = TILE / 2  # cycles per product and panel of a tile
+_TILE_PRODUCTS = 512  # of all the blocks in a tile: enough to repay a pass over the weights
+_LEAST_DEPTH = 4  # input channels: with fewer, the costs above exceed those of a direct sum
 
 
 def winograd(request: Request) -> Offer | str:
-    problem = request.problem
+    if request.fused:
+        return "its blocks cannot follow the bands of a fused block"
+    reason = _decline(request.problem) or request.facts.against_winograd
+    return reason or _Winograd(request).offer()
+
+
+def objection(problem: Problem, weights: Array) -> str:
+    """Why Winograd should run this layer only if it is forced to, at any size of image, or ""."""
+    if _decline(problem):
+        return ""
+    if problem.depth < _LEAST_DEPTH:
+        return "it saves nothing on so few input channels"
+    return weak_taps.objection(weights)
+
+
+def _decline(problem: Problem) -> str | None:
     rows, columns = problem.rows, problem.columns
     if (rows.kernel, columns.kernel) not in KERNELS or rows.stride * columns.stride > 1:
         return "it needs stride 1 and a 3×3, 3×1, 1×3 or 1×2 kernel"
     if problem.groups > 1 or problem.quantization is not None:
         return "it needs floating point and no groups"
-    if request.fused:
-        return "its blocks cannot follow the bands of a fused block"
-    return _Winograd(request).offer()
+    return None
 
 
 def _blocks(outputs: int, phases: int, side: int) -> int:
-    """The blocks that cover so many adjacent outputs, of which no block has two phases."""
+    """The blocks of `side` outputs, each within one phase, that cover so many adjacent outputs."""
     each, longer = divmod(outputs, phases)
     return longer * ceil_div(each + 1, side) + (phases - longer) * ceil_div(each, side)
 
 
 class _Winograd(Draft):
+    """A tile holds whole blocks of outputs, by one panel."""
+
     def __init__(self, request: Request) -> None:
         problem, arithmetic = request.problem, request.floats
         super().__init__(request, arithmetic, 1)
         self.vectors = arithmetic.vectors(problem.out_channels)
         self.panel = panels.panel_width(self.vectors, arithmetic)
-        self.pitch = arithmetic.whole_vectors(problem.depth)
+        self.pixel_bytes = arithmetic.whole_vectors(problem.depth)
         down, across = problem.rows, problem.columns
         self.block = height, width = min(down.kernel, 2), min(across.kernel, 2)
         self.products = (down.kernel + height - 1) * (across.kernel + width - 1)
         self.weights_bytes = self.products * problem.depth * self.vectors * arithmetic.vector_bytes
-        rows, columns = panels.pixel_cuts(request, self.pitch, self.block)
+        rows, columns = panels.pixel_cuts(request, self.pixel_bytes, self.block)
         self.rows = rows._replace(unit=height * rows.tap_step)
         self.columns = columns._replace(unit=width * columns.tap_step)
 
-        per_product = self.vectors * (problem.depth * panels.multiply_add_cost(self.panel) + 2)
-        per_product += TRANSFORM * (arithmetic.vectors(problem.depth) + self.vectors)
+        per_sum = problem.depth * panels.multiply_add_cost(self.panel) + _SUM_ENDS
+        per_product = self.vectors * per_sum
+        per_product += _TRANSFORM * (arithmetic.vectors(problem.depth) + self.vectors)
         blocks = _blocks(down.out_size, down.dilation, height)
         blocks *= _blocks(across.out_size, across.dilation, width)
         self.cycles = blocks * self.products * per_product
@@ -64,15 +89,15 @@ class _Winograd(Draft):
         pixels = self.rows.inputs(height, self.padded) * self.columns.inputs(width, self.padded)
         result = height * width * (self.panel + 1) * vector_bytes
         return Buffers(
-            loaded=pixels * self.pitch,
-            arranged=self.products * (count * self.pitch + 64),
-            products=self.products * (count * self.panel * vector_bytes + 64),
+            loaded=pixels * self.pixel_bytes,
+            arranged=self.products * (count * self.pixel_bytes + CACHE_LINE),
+            products=self.products * (count * self.panel * vector_bytes + CACHE_LINE),
             result=result,
-            table=BLOCK_BYTES * count + 8 * self.problem.depth,
+            table=_OFFSET_BYTES * (self.problem.depth + 1) + BLOCK_BYTES * count,
         )
 
     def steps(self) -> list[Shrink]:
-        blocks = min(PRODUCTS // self.products, panels.MOST_BLOCKS)
+        blocks = min(_TILE_PRODUCTS // self.products, panels.MOST_BLOCKS)
         return [
             Shrink(ROWS, self.rows.unit, self.blocks, blocks),
             Shrink(COLUMNS, self.columns.unit, self.blocks, blocks),
@@ -85,23 +110,19 @@ class _Winograd(Draft):
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         tiling, buffers = self.cut(self.panel * arithmetic.lanes, (ROWS, COLUMNS, CHANNELS))
         narrow = problem.depth < arithmetic.lanes
-        per_tile = ceil_div(self.vectors, self.panel) * (self.products / 2 + 1) * TILE
+        per_tile = ceil_div(self.vectors, self.panel) * (TILE + self.products * _PRODUCT_START)
         per_tile += panels.fetch_cost(self.weights_bytes)
         cycles = self.cycles + tiling.pixel_tiles() * per_tile
         few_outputs = problem.multiplier < arithmetic.lanes
+        cycles += panels.staging_cost(request, arithmetic, tiling, self.padded, narrow, few_outputs)
+        weights_block = (1 + self.products * problem.depth) * arithmetic.vector_bytes
         return Offer(
-            cycles
-            + panels.staging_cost(request, arithmetic, tiling, self.padded, narrow, few_outputs),
+            cycles,
             Algorithm.WINOGRAD,
             tiling,
             buffers,
-            packing.MatrixPacking(
-                packing.pack_winograd,
-                arithmetic,
-                (1 + self.products * problem.depth) * arithmetic.vector_bytes,
-                self.panel,
-            ),
-            MatrixSettings(self.panel),
+            WinogradPacking(arithmetic, weights_block, self.panel),
+            panels.settings(arithmetic, self.panel, problem.depth),
             copies=request.copies(True, few_outputs, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,
