@@ -52,7 +52,7 @@ cdef inline bint reads_channels_in_place(const Tile* tile, const Source* source)
 
 
 cdef Py_ssize_t load_channels(const Tile* tile, Source* source) noexcept nogil:
-    """Returns the bytes between the planes of a spread."""
+    """Load the input into scratch. Returns the bytes between its planes if it was spread."""
     cdef const Job* job = tile.job
     cdef Py_ssize_t plane
     if has_square_groups(job):
@@ -106,7 +106,7 @@ cdef inline void run_phases(
 cdef inline Py_ssize_t distance_to_next_outputs(
     const Tile* tile, const Tensor* result, bint in_place
 ) noexcept nogil:
-    """Those of the next vector, or of the next tile if this one is small enough to be loaded."""
+    """Bytes to the outputs to prefetch: the next vector's, or for a loaded tile the next tile's."""
     cdef Py_ssize_t pixel = tile.channels.count * result.channel
     if in_place:
         return CACHE_LINE if tile.far and LANES * result.channel == CACHE_LINE else 0
@@ -131,7 +131,7 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
             stencil.lines[i * planes + j] = i * source.rows.tap_step * source.reals.row + j * plane
     stencil.width, stencil.lines_per_tap = tile.channels.count, planes
     stencil.weights = tile.weights + tile.channels.start // LANES * job.weights_block
-    stencil.weights_entry = stencil.weights_tap = VECTOR_BYTES
+    stencil.weights_entry = stencil.weights_tap_step = VECTOR_BYTES
     stencil.weights_line = job.direct.weights_line
     if shares_channels(job):
         stencil.in_group = tile.channels.start - source.channels.start * job.multiplier

@@ -27,7 +27,7 @@ cdef inline Py_ssize_t share_channels(
 
 
 cdef inline ivec places_in_row(const Stencil* stencil, Py_ssize_t start) noexcept nogil:
-    """Of the vector at element `start` of a line, counted from the row's first real input."""
+    """The lanes of the vector at element `start`, counted from the row's first real input."""
     return iadd(lane_numbers(), isplat(start - stencil.first_lane))
 
 

@@ -23,6 +23,7 @@ cdef inline Py_ssize_t lag_of(
 cdef const char* realigned_weights(
     const Tile* tile, const char* weights, Py_ssize_t lag
 ) noexcept nogil:
+    """A copy of the weights for vectors that start `lag` lanes early, kept from tile to tile."""
     cdef char* copy = tile.scratch + tile.job.buffers.products
     cdef Realigned* held = tile.realigned
     if held.lag == lag and same_span(held.channels, tile.channels):

@@ -5,7 +5,7 @@
 
 cdef enum:
     ROLLING_STRIP = 7
-    TOP = 1  # the kernel rows that a row of input is multiplied by
+    TOP = 1  # flags for the roles of a row of input: the kernel rows that multiply it
     MIDDLE = 2
     BOTTOM = 4
 
@@ -14,7 +14,7 @@ cdef struct Shape:  # constants, for which the compiler makes a copy of the loop
     int outputs
     int stride
     Kind kind  # of the input
-    bint shared  # lanes share their input channels
+    bint shared  # with a multiplier, neighbouring lanes share an input channel
 
 
 cdef struct Roll:
@@ -23,7 +23,7 @@ cdef struct Roll:
     vec halfway[ROLLING_STRIP]
     vec ending[ROLLING_STRIP]
     ivec places  # where channels are shared: the lane that each output reads
-    const char* header  # the bias, and the requant_scales after it
+    const char* header  # the bias, and then any requantization scale and the taps
     const char* x
     char* y
     Py_ssize_t ahead
@@ -122,7 +122,7 @@ cdef inline void roll_from(Kind kind, bint shared, const Stencil* stencil) noexc
             roll_strips(Shape(shorter, 2, kind, shared), stencil, strip)
         elif strip.outputs > shorter:
             roll_strips(Shape(longest, 1, kind, shared), stencil, strip)
-        elif REGISTERS == 32 and strip.outputs <= 2:
+        elif REGISTERS == 32 and strip.outputs <= 2:  # the views of a widely dilated layer
             roll_strips(Shape(2, 1, kind, shared), stencil, strip)
         else:
             roll_strips(Shape(shorter, 1, kind, shared), stencil, strip)

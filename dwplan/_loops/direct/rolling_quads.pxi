@@ -1,7 +1,7 @@
 # The register tile for 3×3 kernels on bytes.
 #
 # Each column of a strip keeps its last four rows of input in one quad, as a ring. A new row
-# replaces one byte of each, and an output is then three dot products, with the weights turned
+# replaces one byte of each, and an output is then three dot products, with the weights rotated
 # to match the ring.
 
 cdef enum:
@@ -24,16 +24,16 @@ cdef inline void insert_row(
 
 cdef inline void sum_quads(
     int outputs, int stride, const ivec* quads, const Stencil* stencil, const char* header,
-    const char* turned, char* y, const Phase* along,
+    const char* rotated, char* y, const Phase* along,
 ) noexcept nogil:
-    """At most seven outputs, which is what the quads leave registers for."""
+    """Sum and store up to seven outputs: the quads leave no registers for more."""
     cdef vec sums[7]
     cdef vec weights
     cdef int i, tap
     for i in range(outputs):
         sums[i] = vload(header)
     for tap in range(3):
-        weights = vkeep(vload(turned + tap * VECTOR_BYTES))
+        weights = vkeep(vload(rotated + tap * VECTOR_BYTES))
         for i in range(outputs):
             sums[i] = multiply_add(as_reals(quads[i * stride + tap]), weights, sums[i])
     store_strip(outputs, sums, stencil, header, y, along)
@@ -50,7 +50,7 @@ cdef inline void roll_quad_strips(
     cdef unsigned present = columns_present(&along, 3)
     cdef Py_ssize_t vector, start, row, ahead
     cdef const char* header = stencil.weights
-    cdef const char* turned
+    cdef const char* rotated
     cdef const char* x
     cdef char* y
     cdef char* second
@@ -77,11 +77,11 @@ cdef inline void roll_quad_strips(
             x += across.x_step
             if row < 2 or row % stride:
                 continue
-            turned = header + (1 + stencil.job.scaled + 3 * ((row - 2) & 3)) * VECTOR_BYTES
-            sum_quads(min(outputs, 7), stride, quads, stencil, header, turned, y, &along)
+            rotated = header + (1 + stencil.job.scaled + 3 * ((row - 2) & 3)) * VECTOR_BYTES
+            sum_quads(min(outputs, 7), stride, quads, stencil, header, rotated, y, &along)
             if outputs > 7:
                 second = y + 7 * along.y_step
-                sum_quads(outputs - 7, stride, quads + 7, stencil, header, turned, second, &rest)
+                sum_quads(outputs - 7, stride, quads + 7, stencil, header, rotated, second, &rest)
             y += across.y_step
             look_ahead(stencil.lookahead, along.outputs)
         header += stencil.job.weights_block

@@ -14,7 +14,7 @@ cdef enum RowForm:
 
 cdef enum Partner:  # where the second column is
     ALONE
-    SAME_PLANE  # a period further on, and so with the same weights
+    SAME_PLANE  # `interleave` vectors further on, and so with the same weights
     NEXT_PLANE
 
 
@@ -23,9 +23,9 @@ cdef struct Stepping:  # constants, for which the compiler makes a copy of the l
     Partner partner
 
 
-cdef struct Footing:  # of a column in its rows
+cdef struct Footing:  # where a column lies in its rows
     lane_mask masks[3][2]  # for each tap; with stride 2, of each of the two vectors that it spans
-    ivec inputs  # of each lane, where they are shared
+    ivec inputs  # with a multiplier: the lane of input that each output reads
     Py_ssize_t x_offset
     Py_ssize_t y_offset
 
@@ -38,7 +38,7 @@ cdef struct Column:  # one vector of every row
     vec weights[3][3]
 
 
-cdef struct Descent:
+cdef struct Descent:  # the progress of the columns down a plane
     const char* x
     char* y
     size_t row  # counted from the first that is not padding
@@ -67,25 +67,26 @@ cdef inline vec load_pixels(const char* p, lane_mask mask) noexcept nogil:
     return vkeep(vload_masked(p, mask, vsplat(0)) if MASKS else vload(p))
 
 
-cdef inline void load_taps(
-    RowForm form, vec* taps, const Footing* footing, const char* p, Py_ssize_t tap_step
+cdef inline void load_inputs(
+    RowForm form, vec* inputs, const Footing* footing, const char* p, Py_ssize_t tap_step
 ) noexcept nogil:
+    """Load the vector of inputs for each of the three taps of a row."""
     cdef vec first, second
     cdef int tap
-    if form == STRIDED_ADJACENT:  # the last tap's inputs are the first one's, but for one more
+    if form == STRIDED_ADJACENT:  # the last tap reads the first one's inputs, moved by one lane
         first = load_pixels(p, footing.masks[0][0])
         second = load_pixels(p + VECTOR_BYTES, footing.masks[1][0])
-        taps[0] = vshuffle(first, second, even_lanes())
-        taps[1] = vshuffle(first, second, iadd(even_lanes(), isplat(1)))
-        taps[2] = vshift_in(taps[0], load_pixels(p + 2 * VECTOR_BYTES, footing.masks[2][0]))
+        inputs[0] = vshuffle(first, second, even_lanes())
+        inputs[1] = vshuffle(first, second, iadd(even_lanes(), isplat(1)))
+        inputs[2] = vshift_in(inputs[0], load_pixels(p + 2 * VECTOR_BYTES, footing.masks[2][0]))
         return
     for tap in range(3):
-        taps[tap] = load_pixels(p + tap * tap_step, footing.masks[tap][0])
+        inputs[tap] = load_pixels(p + tap * tap_step, footing.masks[tap][0])
         if form == INTERLEAVED_SHARED:
-            taps[tap] = vpermute(taps[tap], footing.inputs)
+            inputs[tap] = vpermute(inputs[tap], footing.inputs)
         elif form == STRIDED_PLANES:
             second = load_pixels(p + tap * tap_step + VECTOR_BYTES, footing.masks[tap][1])
-            taps[tap] = vshuffle(taps[tap], second, even_lanes())
+            inputs[tap] = vshuffle(inputs[tap], second, even_lanes())
 
 
 cdef inline void end_row(Stepping stepping, Column* columns, Descent* at) noexcept nogil:
@@ -94,7 +95,7 @@ cdef inline void end_row(Stepping stepping, Column* columns, Descent* at) noexce
     cdef Py_ssize_t lanes = LANES if stepping.partner == SAME_PLANE else at.lanes
     cdef int i
     for i in range(columns_of(stepping)):
-        if stencil.job.clamped:  # as all scaled sums are
+        if stencil.job.clamped:  # requantized sums always are
             scale_and_clamp(stencil.job, &columns[i].ending, 1, requant_scales)
             requant_scales += stencil.weights_across if stepping.partner == NEXT_PLANE else 0
     for i in range(columns_of(stepping)):
@@ -111,9 +112,10 @@ cdef inline void descend(
 ) noexcept nogil:
     """Feed one row of input to the columns."""
     cdef Column* column
-    cdef const Column* owner  # of its weights
+    cdef const Column* owner  # the column that holds its weights
+    cdef const Footing* footing
     cdef const char* p
-    cdef vec taps[3]
+    cdef vec inputs[3]
     cdef int i, tap
     for i in range(columns_of(stepping)):
         column = columns + i
@@ -127,16 +129,15 @@ cdef inline void descend(
         for i in range(columns_of(stepping)):
             column, owner = columns + i, columns + i * (stepping.partner == NEXT_PLANE)
             p = at.x + i * at.x_second
-            load_taps(
-                stepping.form, taps, footings + i * (stepping.partner == SAME_PLANE), p, at.tap_step
-            )
+            footing = footings + i * (stepping.partner == SAME_PLANE)
+            load_inputs(stepping.form, inputs, footing, p, at.tap_step)
             for tap in range(3):
                 if roles & BOTTOM:
-                    column.ending = vfma(taps[tap], owner.weights[2][tap], column.ending)
+                    column.ending = vfma(inputs[tap], owner.weights[2][tap], column.ending)
                 if roles & MIDDLE:
-                    column.halfway = vfma(taps[tap], owner.weights[1][tap], column.halfway)
+                    column.halfway = vfma(inputs[tap], owner.weights[1][tap], column.halfway)
                 if roles & TOP:
-                    column.starting = vfma(taps[tap], owner.weights[0][tap], column.starting)
+                    column.starting = vfma(inputs[tap], owner.weights[0][tap], column.starting)
             for tap in range(stride_of(stepping) if stepping.form < INTERLEAVED else 0):
                 prefetch_far(p + at.ahead + tap * VECTOR_BYTES)
     at.x, at.row = at.x + at.x_step, at.row + 1
@@ -187,13 +188,14 @@ cdef inline void load_weights(
 cdef inline void roll_columns(
     Stepping stepping, const Stencil* stencil, Py_ssize_t vector, Py_ssize_t plane, Py_ssize_t end
 ) noexcept nogil:
-    """`along` is the rows, and `across` the planes, of which these are [plane, end)."""
+    """Roll down the planes in [plane, end). `along` is the rows, and `across` the planes."""
     cdef Footing footings[2]
     cdef Column columns[2]
     cdef Descent at
     cdef const Phase* down = &stencil.along
     cdef const Phase* planes = &stencil.across
     cdef size_t last
+    cdef Py_ssize_t partner
     at.rows, at.x_step, at.y_step = max(down.end - down.first, 0), down.x_step, down.y_step
     at.stencil, at.tap_step = stencil, stencil.lines[1]
     at.ahead, at.y_ahead = stencil.ahead, stencil.y_ahead
@@ -201,7 +203,8 @@ cdef inline void roll_columns(
     at.x_second, at.y_second = planes.x_step, planes.y_step
     find_footing(stepping, footings, stencil, vector)
     if stepping.partner == SAME_PLANE:
-        find_footing(stepping, footings + 1, stencil, vector + stencil.job.direct.period * LANES)
+        partner = vector + stencil.job.direct.interleave * LANES
+        find_footing(stepping, footings + 1, stencil, partner)
         at.x_second = footings[1].x_offset - footings[0].x_offset
         at.y_second = footings[1].y_offset - footings[0].y_offset
     while plane < end:
@@ -228,9 +231,10 @@ cdef inline void roll_columns(
 
 
 cdef inline void roll_all_columns(RowForm form, const Stencil* stencil) noexcept nogil:
-    cdef Py_ssize_t vector, first = 0, group = stencil.job.direct.period * LANES
+    cdef Py_ssize_t vector, first = 0, group = stencil.job.direct.interleave * LANES
     cdef Py_ssize_t paired = 0, planes = stencil.across.outputs
-    # A second column may move back to end with the row only if that keeps its weights.
+    # A partial second column moves back to end with the row. Interleaved, it would then need
+    # other weights than the first, so there it has to be whole.
     cdef Py_ssize_t least = 2 * group if form >= INTERLEAVED else LANES + 1
     while REGISTERS == 32 and first + least <= stencil.width:
         for vector from first <= vector < first + group by LANES:

@@ -1,9 +1,9 @@
 # Direct convolution with a vector along a row.
 #
-# A row is one channel's (period 1) or has a few channels interleaved, and then its weights repeat
-# with that period. A tap is just an offset into a row, which is loaded with its padding or masked.
+# A row holds `interleave` channels: one, or a few whose weights then repeat along it. Each tap
+# reads the row at an offset. Padding is either loaded into scratch with the row, or masked out.
 
-cdef struct Taps:  # where the taps of a kernel row lie, in bytes
+cdef struct TapOffsets:  # where the taps of a kernel row find their inputs, in bytes
     Py_ssize_t depth_step  # between the input channels of a group
     Py_ssize_t runs  # tap k reads run k % runs, moved by k // runs shifts
     Py_ssize_t run_step
@@ -12,11 +12,11 @@ cdef struct Taps:  # where the taps of a kernel row lie, in bytes
 
 cdef inline bint spreads_rows(const Job* job, const Footprint* columns) noexcept nogil:
     """Whether a stride or a multiplier keeps the lanes of inputs and outputs from matching."""
-    cdef bint matched = job.direct.period == 1 or job.multiplier == job.depth == 1
+    cdef bint matched = job.direct.interleave == 1 or job.multiplier == job.depth == 1
     return job.algorithm != ROWS_ROLLING and not (columns.stride == 1 and matched)
 
 
-cdef Taps load_rows(const Tile* tile, Source* source) noexcept nogil:
+cdef TapOffsets load_rows(const Tile* tile, Source* source) noexcept nogil:
     """Load such that consecutive outputs read consecutive inputs, whatever the stride."""
     cdef const Job* job = tile.job
     cdef char* scratch = tile.scratch + job.buffers.loaded
@@ -26,15 +26,15 @@ cdef Taps load_rows(const Tile* tile, Source* source) noexcept nogil:
     cdef Py_ssize_t rows = source.rows.end - source.rows.first
     cdef Py_ssize_t channels = source.channels.count
     cdef Tensor loaded = planar(scratch, rows, columns.extent)
-    if job.direct.period > 1:
+    if job.direct.interleave > 1:
         loaded = interleaved(scratch, columns.extent, channels * REAL_BYTES)
         loaded.row = whole_vectors(columns.extent * channels)
     load(tile, source, loaded)
     if not spreads_rows(job, &columns):
-        return Taps(loaded.channel, 1, 0, columns.tap_step * loaded.column)
+        return TapOffsets(loaded.channel, 1, 0, columns.tap_step * loaded.column)
 
     # Taps whose offsets differ by a multiple of the stride share one run of every stride-th input.
-    cdef Taps taps
+    cdef TapOffsets taps
     taps.runs = 1
     while taps.runs < job.columns.kernel and taps.runs * columns.tap_step % columns.stride:
         taps.runs += 1
@@ -42,20 +42,20 @@ cdef Taps load_rows(const Tile* tile, Source* source) noexcept nogil:
     cdef Spread shape = Spread(
         columns.outputs + (job.columns.kernel - 1) // taps.runs * shift,
         columns.stride * loaded.column // REAL_BYTES,
-        job.direct.period,
-        job.direct.period,
+        job.direct.interleave,
+        job.direct.interleave,
         0,
         rows,
         loaded.row,
         0,
     )
-    shape.to_line = whole_vectors(shape.pixels * job.direct.period) + VECTOR_BYTES
-    taps.shift = shift * job.direct.period * REAL_BYTES
+    shape.to_line = whole_vectors(shape.pixels * job.direct.interleave) + VECTOR_BYTES
+    taps.shift = shift * job.direct.interleave * REAL_BYTES
     taps.run_step = rows * shape.to_line
     taps.depth_step = taps.runs * taps.run_step
     cdef char* arranged = tile.scratch + job.buffers.arranged
     cdef Py_ssize_t k, run
-    for k in range(0 if tile.same_input else job.depth if job.direct.period > 1 else channels):
+    for k in range(0 if tile.same_input else job.depth if job.direct.interleave > 1 else channels):
         for run in range(taps.runs):
             shape.pixels = columns.outputs + (job.columns.kernel - 1 - run) // taps.runs * shift
             spread(
@@ -71,33 +71,33 @@ cdef Taps load_rows(const Tile* tile, Source* source) noexcept nogil:
 
 cdef inline Tensor rows_result(const Tile* tile) noexcept nogil:
     cdef Tensor y = outputs_in(tile, tile.y)
-    cdef Py_ssize_t period = tile.job.direct.period, width = tile.columns.count * period
+    cdef Py_ssize_t interleave = tile.job.direct.interleave, width = tile.columns.count * interleave
     cdef char* scratch = tile.scratch + tile.job.buffers.result
     cdef bint direct = takes_vectors(tile) and width >= LANES
     if tile.job.algorithm == ROWS_ROLLING:
         direct = is_clean(&y) and (MASKS or width >= LANES)
-    if direct and y.column == period * item_size(y.kind):
-        if period == 1 or y.channel == item_size(y.kind):
+    if direct and y.column == interleave * item_size(y.kind):
+        if interleave == 1 or y.channel == item_size(y.kind):
             return y
-    if period == 1:
+    if interleave == 1:
         return planar(scratch, tile.rows.count, width)
-    y = interleaved(scratch, tile.columns.count, period * REAL_BYTES)
+    y = interleaved(scratch, tile.columns.count, interleave * REAL_BYTES)
     y.row = whole_vectors(width)
     return y
 
 
 cdef inline Py_ssize_t inputs_per_pixel(const Job* job) noexcept nogil:
-    return 1 if job.direct.period == 1 else job.channels
+    return 1 if job.direct.interleave == 1 else job.channels
 
 
 cdef inline bint reads_rows_in_place(const Tile* tile, const Source* source) noexcept nogil:
-    """Masks can stand in for the zeros that a load would put around each row."""
+    """Whether masks can stand in for the zeros that a load would put around each row."""
     cdef const Job* job = tile.job
     cdef Py_ssize_t pixel = inputs_per_pixel(job)
     return (
         MASKS
         and not job.always_load
-        and (job.direct.period == 1 or job.algorithm == ROWS_ROLLING)
+        and (job.direct.interleave == 1 or job.algorithm == ROWS_ROLLING)
         and not spreads_rows(job, &source.columns)
         and job.padding_mode == ZEROS
         and is_clean(&tile.x)
@@ -107,7 +107,7 @@ cdef inline bint reads_rows_in_place(const Tile* tile, const Source* source) noe
 
 
 cdef inline void list_lines(
-    Stencil* stencil, const Source* source, Taps taps, Py_ssize_t kernel_rows
+    Stencil* stencil, const Source* source, TapOffsets taps, Py_ssize_t kernel_rows
 ) noexcept nogil:
     cdef Py_ssize_t row, k, tap, run, offset, line = 0
     for row in range(kernel_rows):
@@ -134,13 +134,14 @@ cdef inline Py_ssize_t join_phases(
     cdef Phase other, phase = phase_of(
         &source.rows, first, job.rows.kernel, source.reals.row, y_step
     )
-    if job.algorithm == ROWS_ROLLING and not source.loaded and phase.stride == job.direct.period == 1:
+    cdef bint rolls_in_place = job.algorithm == ROWS_ROLLING and not source.loaded
+    if rolls_in_place and phase.stride == job.direct.interleave == 1:
         while source.reals.row == y_step == columns * REAL_BYTES:
             other = phase_of(&source.rows, first + count, job.rows.kernel, 0, 0)
             if first + count == phases_in(&source.rows) or not same_geometry(&phase, &other):
                 break
             count += 1
-    stencil.along, stencil.width = phase, count * columns * job.direct.period
+    stencil.along, stencil.width = phase, count * columns * job.direct.interleave
     stencil.joined_rows = columns if count > 1 else 0
     return count
 
@@ -148,7 +149,7 @@ cdef inline Py_ssize_t join_phases(
 cdef inline void aim_prefetches(
     Stencil* stencil, const Tile* tile, const Source* source, Py_ssize_t planes
 ) noexcept nogil:
-    """At what comes after so many planes: the rows below, or else the next planes.
+    """Aim at what follows these `planes`: the rows below them, or else the next planes.
 
     Rows are not walked in the order that they lie, so hardware prefetchers fall behind.
     """
@@ -166,7 +167,7 @@ cdef inline void aim_prefetches(
 
 
 cdef inline Stencil stencil_for_rows(
-    const Tile* tile, const Source* source, Taps taps, const Tensor* result
+    const Tile* tile, const Source* source, TapOffsets taps, const Tensor* result
 ) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Py_ssize_t lines = job.depth * job.columns.kernel
@@ -178,9 +179,10 @@ cdef inline Stencil stencil_for_rows(
         stencil.first_lane = source.columns.first * inputs_per_pixel(job)
         stencil.row_lanes = source.columns.end * inputs_per_pixel(job) - stencil.first_lane
     stencil.lines_per_tap = lines
-    stencil.weights_entry = (job.direct.period + LANES - 1) * REAL_BYTES
+    stencil.weights_entry = (job.direct.interleave + LANES - 1) * REAL_BYTES
     stencil.weights_line = job.direct.weights_line
-    stencil.weights_tap, stencil.weights_across = lines * job.direct.weights_line, job.weights_block
+    stencil.weights_tap_step = lines * job.direct.weights_line
+    stencil.weights_across = job.weights_block
     return stencil
 
 
@@ -188,11 +190,11 @@ cdef inline void run_rows(Stencil* stencil) noexcept nogil:
     cdef const Job* job = stencil.job
     if job.algorithm == ROWS_ALONG:
         sweep_along(stencil)
-    elif job.algorithm == ROWS_DOWN and job.direct.period > 1:
+    elif job.algorithm == ROWS_DOWN and job.direct.interleave > 1:
         sweep(stencil)
     elif job.algorithm == ROWS_DOWN:
         sweep_planes(stencil)
-    elif job.direct.period > 1:
+    elif job.direct.interleave > 1:
         roll_interleaved(stencil)
     elif stencil.along.stride == 1:
         roll_planes(stencil)
@@ -203,25 +205,26 @@ cdef inline void run_rows(Stencil* stencil) noexcept nogil:
 cdef void rows_tile(const Tile* tile) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Source source = source_of(tile)
-    cdef Taps taps = Taps(source.reals.channel, 1, 0, source.columns.tap_step * source.reals.column)
+    cdef Py_ssize_t shift = source.columns.tap_step * source.reals.column
+    cdef TapOffsets taps = TapOffsets(source.reals.channel, 1, 0, shift)
     if not reads_rows_in_place(tile, &source):
         taps = load_rows(tile, &source)
     cdef Tensor result = rows_result(tile)
     cdef Stencil stencil = stencil_for_rows(tile, &source, taps, &result)
-    # A plane is best finished while its cache lines are near, unless each part of it is so short
-    # that setting the part up costs more.
+    # Finishing one plane before the next keeps its lines in the cache. But planes of short rows
+    # or many phases go together, to share the set-up of each strip.
     cdef bint one_by_one = tile.columns.count > 2 * LANES and job.algorithm != ROWS_ALONG
     if job.algorithm == ROWS_ROLLING and phases_in(&source.rows) > 1:
         one_by_one = False
     cdef Lookahead lookahead
-    if job.direct.period == 1:
+    if job.direct.interleave == 1:
         aim_prefetches(&stencil, tile, &source, 1 if one_by_one else tile.channels.count)
     elif tile.next != NULL:
         lookahead, stencil.lookahead = lookahead_of(tile, False), &lookahead
 
     # Planes go through the stencil together, as long as their inputs are evenly spaced.
     cdef Py_ssize_t count, channel, first_input, phase, plane = 0
-    cdef Py_ssize_t planes = tile.channels.count if job.direct.period == 1 else 1
+    cdef Py_ssize_t planes = tile.channels.count if job.direct.interleave == 1 else 1
     while plane < planes:
         channel, count = tile.channels.start + plane, planes - plane
         if job.multiplier > 1:

@@ -9,16 +9,16 @@ cdef enum:
     MOST_QUADS = 5  # of inputs under a strip and a chunk
 
 
-cdef enum Lanes:  # what those of a vector of inputs are
-    OWN_CHANNELS
+cdef enum Lanes:  # what the lanes of a vector of inputs hold
+    OWN_CHANNELS  # each output's own input channel
     SHARED_CHANNELS  # with a multiplier: a shuffle gives neighbouring outputs the same input
-    ONE_CHANNEL
+    ONE_CHANNEL  # neighbouring pixels of a row
 
 
 cdef Py_ssize_t list_chunks(const Stencil* stencil, const Phase* strip) noexcept nogil:
     """The chunks of taps that reach any input from this strip."""
     cdef Py_ssize_t residue, tap, taps, offset, entry = 0, count = 0
-    # Dilated taps share no inputs, so each is a chunk.
+    # Dilated taps share no inputs, so each is a chunk of its own.
     cdef Py_ssize_t apart = strip.stride if strip.tap_step == 1 else strip.kernel
     cdef Chunk chunk
     for residue in range(min(apart, strip.kernel)):
@@ -27,7 +27,7 @@ cdef Py_ssize_t list_chunks(const Stencil* stencil, const Phase* strip) noexcept
             chunk.taps = taps = min(steps_to(strip.kernel - tap, apart), WIDEST_CHUNK)
             offset = tap * strip.tap_step
             chunk.x_offset = offset * strip.x_step
-            chunk.weights_offset = (entry if QUADS else tap) * stencil.weights_tap
+            chunk.weights_offset = (entry if QUADS else tap) * stencil.weights_tap_step
             chunk.present = bits_between(
                 steps_to(strip.first - offset, strip.stride),
                 min(steps_to(strip.end - offset, strip.stride), strip.outputs + taps - 1),
@@ -52,7 +52,7 @@ cdef struct Lines:  # what one chunk of one strip sums
     Py_ssize_t count
     unsigned present
     const lane_int* shift
-    ivec places  # in the row, or for shared channels in the vector
+    ivec places  # each lane's place in its row, or with a multiplier the lane that it reads
     lane_int row_lanes
     byte_slot slots[4]  # for dot products
     ivec flip
@@ -155,7 +155,7 @@ cdef inline void add_any_chunk(
 cdef inline void prefetch_strip(
     int outputs, const char* last, const Phase* along, const Phase* across
 ) noexcept nogil:
-    """The inputs that no earlier strip has read. `last` is the first output's last one."""
+    """Prefetch the inputs that no earlier strip has read, from the first output's `last` one."""
     cdef Py_ssize_t row, column
     cdef const char* p
     cdef int _
@@ -171,7 +171,7 @@ cdef inline Lines lines_of(const Stencil* stencil, const Phase* along) noexcept 
     cdef Lines lines
     cdef int byte
     lines.x_step = along.stride * along.x_step
-    lines.weights_step = along.stride * stencil.weights_tap
+    lines.weights_step = along.stride * stencil.weights_tap_step
     lines.weights_line, lines.offset = stencil.weights_line, stencil.lines
     lines.shift = stencil.shifts
     lines.first, lines.end = 0, stencil.across.kernel * stencil.lines_per_tap
@@ -191,10 +191,10 @@ cdef inline void rotate_sums(int outputs, vec* sums, ivec index) noexcept nogil:
 cdef inline void sweep_strips(
     int outputs, Lanes lanes, const Stencil* stencil, const Phase* along
 ) noexcept nogil:
-    """The strips at one place along, for every vector and every output across.
+    """Compute the strips that start at one place, for every vector and every output across.
 
-    In a square group, the lanes of the inputs stay put and the sums go round: each output visits
-    the lane of each of its group's inputs, and so ends up at home.
+    In a square group, the inputs keep their lanes and the sums rotate by one lane in each turn.
+    So each sum meets every input of its group, and the last turn brings it back to its own lane.
     """
     cdef vec sums[LONGEST_STRIP]
     cdef bint one_channel = lanes == ONE_CHANNEL
@@ -253,8 +253,9 @@ cdef inline void sweep_strips(
 
 
 cdef inline void update_chunks(Stencil* stencil, const Phase* strip) noexcept nogil:
-    """Strips that touch no padding have the same chunks, if they are as long."""
-    cdef Py_ssize_t extent = (strip.outputs - 1) * strip.stride + (strip.kernel - 1) * strip.tap_step + 1
+    """List the chunks only if they change: unpadded strips of one length have the same."""
+    cdef Py_ssize_t halo = (strip.kernel - 1) * strip.tap_step
+    cdef Py_ssize_t extent = (strip.outputs - 1) * strip.stride + halo + 1
     cdef Py_ssize_t inner = strip.outputs if strip.first <= 0 and extent <= strip.end else 0
     if inner == 0 or inner != stencil.chunks_for:
         stencil.chunk_count, stencil.chunks_for = list_chunks(stencil, strip), inner
@@ -304,7 +305,7 @@ cdef void sweep(Stencil* stencil) noexcept nogil:
 
 
 cdef inline void sweep_coarsely(Lanes lanes, Stencil* stencil) noexcept nogil:
-    """With fewer lengths of strip than `sweep` has, to keep the code small."""
+    """As `sweep`, with fewer lengths of strip to keep the code small."""
     cdef Strips strips = strips_of(&stencil.along)
     cdef const Phase* strip = &strips.strip
     while next_strip(&strips, stencil.job.direct.strip):

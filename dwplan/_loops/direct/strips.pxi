@@ -14,23 +14,21 @@ cdef struct Chunk:  # taps of a line that are a stride apart, so that neighbours
 cdef struct Stencil:
     const Job* job
     const char* x
-    Py_ssize_t x_size  # of an element
-    Py_ssize_t x_pixel  # bytes of each that the tile reads
-    bint x_is_far  # it is the caller's array, and worth prefetching
-    int flip  # in dot products: what inputs are xor-ed with, and the input that pads
-    int padding
+    Py_ssize_t x_size  # bytes of an element
+    Py_ssize_t x_pixel  # bytes that the tile reads of each pixel
+    bint x_is_far  # x is the caller's array and not scratch, so it is worth prefetching
+    int flip  # for dot products: the bit that gives inputs the signedness of the instruction
+    int padding  # for dot products: the input that stands for zero
     char* y
     Kind y_kind
     bint streaming
     Phase along  # the axis that strips run along
     Phase across  # the other axis: a strip for each of its outputs
     Py_ssize_t width  # elements at each position, to be covered by vectors
-    Py_ssize_t lag  # lanes by which those start early; see realign.pxi
-    # With shared channels: how far into its group the first output is, and the channels that
-    # may be read, which start at or before the first input.
-    Py_ssize_t in_group
-    Span readable
-    # Each tap across has `lines_per_tap` lines of input to sum, at these offsets from x.
+    Py_ssize_t lag  # lanes by which the vectors start early; see realign.pxi
+    Py_ssize_t in_group  # with a multiplier: the first output's place in its group
+    Span readable  # with a multiplier: the channels that a load may touch, counted from x
+    # The offset from x of each line of input. Each tap across has `lines_per_tap` of them.
     Py_ssize_t* lines
     Py_ssize_t lines_per_tap
     # Where lanes are pixels of rows that were not loaded, a mask keeps them from the padding:
@@ -40,24 +38,24 @@ cdef struct Stencil:
     Py_ssize_t first_lane
     Py_ssize_t row_lanes
     Py_ssize_t joined_rows  # if not 0, a line is several rows of this length
-    Py_ssize_t ahead  # if not 0, the distance to prefetch at
-    Py_ssize_t y_ahead  # and that for the output
+    Py_ssize_t ahead  # if not 0, the bytes from an input to the one that is prefetched
+    Py_ssize_t y_ahead  # the same for outputs
     Lookahead* lookahead  # or NULL
     Chunk* chunks  # those of the strip at hand
     Py_ssize_t chunk_count
-    Py_ssize_t chunks_for  # the length of the strips without padding that they serve, or 0
-    # The weights of a vector are its bias, its multiplier if scaled, and its taps.
+    Py_ssize_t chunks_for  # the length of the unpadded strips that these chunks fit, or 0
+    # The weights of a vector are its bias, its requantization scale if it has one, and its taps.
     const char* weights
-    Py_ssize_t weights_entry  # bytes between those
-    Py_ssize_t weights_line
-    Py_ssize_t weights_tap
-    Py_ssize_t weights_across  # not 0 where the outputs across are planes
+    Py_ssize_t weights_entry  # bytes of the bias, and of the scale
+    Py_ssize_t weights_line  # bytes between lines
+    Py_ssize_t weights_tap_step  # bytes between the taps of a line
+    Py_ssize_t weights_across  # bytes between planes where those are the outputs across, or 0
 
 
 cdef inline Stencil stencil_of(
     const Tile* tile, const Source* source, const Tensor* result, Py_ssize_t lines
 ) noexcept nogil:
-    """From `source` to `result`, with room for the offsets and shifts of so many lines."""
+    """A stencil from `source` to `result`, whose table has room for so many lines."""
     cdef Stencil stencil
     stencil.job, stencil.x, stencil.y = tile.job, source.reals.data, result.data
     stencil.x_size, stencil.y_kind = item_size(source.reals.kind), result.kind
@@ -74,12 +72,13 @@ cdef inline Stencil stencil_of(
 
 
 cdef inline const char* weights_at(const Stencil* stencil, Py_ssize_t vector) noexcept nogil:
-    cdef unsigned period = stencil.job.direct.period
-    if period == 0:  # every vector has other channels
+    cdef unsigned interleave = stencil.job.direct.interleave
+    if interleave == 0:  # every vector has other channels
         return stencil.weights + <size_t>vector // LANES * stencil.job.weights_block
-    if period == 1:
+    if interleave == 1:
         return stencil.weights
-    return stencil.weights + <unsigned>vector_start(vector, stencil.width) % period * REAL_BYTES
+    cdef unsigned start = vector_start(vector, stencil.width)
+    return stencil.weights + start % interleave * REAL_BYTES
 
 
 cdef inline Py_ssize_t distance_ahead(
@@ -111,7 +110,7 @@ cdef inline void prefetch_outputs_after(
 
 cdef struct Strips:  # cuts an axis into strips of about one length
     Phase strip
-    Py_ssize_t rest  # outputs after it
+    Py_ssize_t rest  # outputs after this strip
 
 
 cdef inline Strips strips_of(const Phase* along) noexcept nogil:
@@ -153,7 +152,9 @@ cdef inline void store_strip(
     scale_and_clamp(stencil.job, sums, outputs, header + stencil.weights_entry)
     if INTEGER_SUMS and likely(stencil.y_kind != INT32):
         store_strip_as(UINT8, False, outputs, sums, y, along, stencil.job.output_zero)
-    elif STREAMS and not INTEGER_SUMS and unlikely(stencil.streaming) and <size_t>y % CACHE_LINE == 0:
+    elif (
+        STREAMS and not INTEGER_SUMS and unlikely(stencil.streaming) and <size_t>y % CACHE_LINE == 0
+    ):
         store_strip_as(real_kind(), True, outputs, sums, y, along, 0)
     elif INTEGER_SUMS or likely(stencil.y_kind == real_kind()):
         store_strip_as(real_kind(), False, outputs, sums, y, along, 0)

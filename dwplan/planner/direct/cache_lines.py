@@ -16,8 +16,20 @@ from dwplan.planner.views import ceil_div
 from dwplan.spec.problem import Problem
 
 WAY = 4096  # bytes between addresses that fall into the same set
-WAYS = 12  # lines in one set
-BAND = 8  # rows of input per vector: the next vector must still find their lines in the cache
+WAYS = 12  # cache lines in one set
+
+# Tuned on a Zen 4, a Zen 5 and a Xeon (Sapphire Rapids).
+BAND = 8  # rows in a tile: the next vector of channels must still find their lines in the cache
+STREAMED_STRIP = 4  # outputs of a 3×3 strip whose image outgrows the core's caches
+MOST_SHARED_LINES = 2 * WAYS  # in one set: up to here, the misses cost less than a copy
+HIDDEN_LINES = 6  # in one set, for each tap that a loaded input serves
+
+# Where realigning gains. Tuned on the same CPUs.
+REALIGN_COLUMNS = 3  # outputs of a view, at least: fewer load too little
+REALIGN_TAPS = 49  # at most: more hide the loads behind multiply-adds
+REALIGN_VECTORS = 16  # in a pixel, at least, to pay for the one more that it takes
+REALIGN_STRIDED_VECTORS = 6  # the same with a stride, where each output loads more
+REALIGN_PIXELS = 256  # at least, to pay for moving the weights in every run
 
 
 def pixel_bytes(problem: Problem) -> int:
@@ -30,56 +42,57 @@ def _row_step(problem: Problem) -> int:
 
 
 def rolling_strip(problem: Problem) -> int:
-    """Outputs of a 3×3 strip. Each of its pixels is a stream of its own, and beyond the core's
-    caches the prefetchers follow only a few dozen."""
+    """Outputs of a 3×3 strip that reads in place.
+
+    Each pixel under it is a stream of loads, and prefetchers follow only a few dozen streams.
+    """
     image = problem.rows.size * problem.columns.size * pixel_bytes(problem)
-    return ROLLING_STRIP if image <= LEVEL_2_CACHE else 4
+    return ROLLING_STRIP if image <= LEVEL_2_CACHE else STREAMED_STRIP
 
 
 def rolling_band(problem: Problem) -> int:
-    """Rows that share their sets must fit, with their halo, into a cache of eight ways."""
+    """Rows in a 3×3 tile. If they share their sets, they and their halo must fit eight ways."""
     return BAND - 2 if _row_step(problem) % WAY == 0 else BAND
 
 
 class Strips(NamedTuple):
-    """A layer as a register tile goes through it."""
+    """The strips of a layer, and what their loads do to the first cache."""
 
     problem: Problem
     rows: Cut
     columns: Cut
-    length: int
+    length: int  # outputs in a strip
     rolls: bool
 
     def _lines_per_set(self, rows: int, columns: int) -> float:
-        """For one vector of so many pixels."""
+        """Cache lines that compete for a set, when one vector is read from so many pixels."""
         problem = self.problem
         column = pixel_bytes(problem) * problem.columns.dilation
         return rows * columns * max(gcd(column, _row_step(problem), WAY), CACHE_LINE) / WAY
 
     def lose_shared_lines(self) -> bool:
-        """Narrow types come several vectors to a line, and a strip's lines must stay for all."""
+        """Whether a cache line of a narrow type is evicted before its other vectors are read."""
         rows, columns = min(self.rows.length, BAND), min(self.columns.length, self.length)
-        return self._lines_per_set(rows, columns) > 2 * WAYS  # a few misses cost less than a copy
+        return self._lines_per_set(rows, columns) > MOST_SHARED_LINES
 
     def lose_reread_lines(self, turns: int) -> bool:
-        """Each row of a kernel, and each turn of a group, reads an input again.
+        """Whether inputs are evicted before the next kernel row, or turn of a group, reads them.
 
-        Only a long line of taps does enough with each load to hide a miss.
+        A wide kernel does enough with each load to hide some misses.
         """
         down, across = self.rows.axis, self.columns.axis
         if self.rolls or down.kernel <= self.rows.stride:
             return False
         rows = min(down.kernel, ceil_div(down.size, down.dilation))
         columns = self.columns.inputs(min(self.columns.length, self.length), padded=False)
-        bearable = max(6 * across.kernel / self.columns.stride, WAYS)
+        bearable = max(HIDDEN_LINES * across.kernel / self.columns.stride, WAYS)
         return self._lines_per_set(rows, columns) * turns > bearable
 
     def gain_from_alignment(self, vectors: int) -> bool:
         """Whether loads within one line each are worth one more vector for each pixel."""
-        if self.columns.length <= 2 or self.problem.taps > 49:
-            return False  # loads are few, or hidden behind the multiply-adds
+        if self.columns.length < REALIGN_COLUMNS or self.problem.taps > REALIGN_TAPS:
+            return False
         if self.columns.stride > 1:
-            return vectors >= 6
+            return vectors >= REALIGN_STRIDED_VECTORS
         crowded = self.rolls and pixel_bytes(self.problem) % (WAY // 4) == 0
-        # Each run moves the weights to match, which takes as long as a dozen pixels.
-        return vectors >= 16 and (self.problem.pixels >= 256 or crowded)
+        return vectors >= REALIGN_VECTORS and (self.problem.pixels >= REALIGN_PIXELS or crowded)

@@ -2,22 +2,61 @@
 
 from __future__ import annotations
 
-from dwplan.planner.direct import cache_lines, long_kernels, packing, stencil, walks
+from enum import Enum, auto
+
+from dwplan.planner.direct import cache_lines, long_kernels, stencil, walks
 from dwplan.planner.direct.cache_lines import BAND, pixel_bytes
+from dwplan.planner.direct.packing import ChannelsPacking
 from dwplan.planner.direct.settings import DirectSettings
 from dwplan.planner.direct.stencil import MOST_SCRATCH, SPREAD
 from dwplan.planner.direct.walks import Walk, walks_of
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
-from dwplan.planner.sizes import SHORT_STRIP
+from dwplan.planner.sizes import ROLLING_STRIP, SHORT_STRIP
 from dwplan.planner.target import CACHE_LINE, LEVEL_1_CACHE, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Shrink, Tiling
 from dwplan.planner.views import ceil_div
+from dwplan.spec.problem import Problem
 
+# Thresholds, tuned on a Zen 4, a Zen 5 and a Xeon (Sapphire Rapids).
 MANY_TAPS = 80  # from here on, an input is read often enough to be worth an aligned copy
-MOST_PHASES = 512  # in one tile, beyond which a load of it would not fit in scratch
-SPREAD_PIXELS = 32  # whose spreading costs as much as setting it up
+SHORT_VIEW = 4  # outputs: up to here a view is too short for a strip, which may then stay dilated
+SHORT_LINE = 5  # taps: the widest kernel that short.pxi has a loop for
+SHORT_VECTORS = 4  # in a pixel, at least, for that loop
+MOST_PHASES = 512  # that alternate in one tile: a load of more would not fit in scratch
+SPREAD_PIXELS = 32  # whose spreading costs as much as setting a spread up
+SHORT_RUN = 4  # vectors of pixels: a transpose of shorter rows reads on into the next row
+NARROW_PIXEL = 4 * CACHE_LINE  # bytes: up to here, tiles of adjacent pixels read memory faster
+NARROW_PERIOD = 4  # but only with at most so many phases
+MOST_REALIGNED = LEVEL_2_CACHE // 2  # bytes of weights
+ROLLING_STRIP_16 = 3  # outputs of a 3×3 strip, with 16 registers
+SET_UP = 2 * TILE  # cycles for each tile
+
+# The sizes that tiles keep while they can, tuned on the same CPUs.
+NEAR = 2 * LEVEL_1_CACHE  # bytes of scratch that stay cached from a load until their use
+IN_PLACE_STRIPS = 8  # side by side, in a tile that is read in place
+LOADED_STRIPS = 4  # in one that is loaded
+TRANSPOSED_STRIPS = 16  # in one that is transposed, which is quick on long runs of pixels
+LOADED_ROWS = 8
+LOADED_VECTORS = 4  # of channels: a copy is quick on long runs of them
+CROWDED_VECTORS = 16  # the same, where pixels crowd the cache sets
+HALOS = 4  # a loaded tile's length over that of its halo
+
+
+class LaneMatch(Enum):
+    """How each output lane gets the input channels that it needs."""
+
+    ROTATE = auto()  # a group has as many inputs as outputs: rotate the sums past each input
+    SHUFFLE = auto()  # one input feeds several outputs: repeat it within the register
+    COPY = auto()  # any other group: spread the inputs to their lanes in scratch first
+
+
+def _lane_match(problem: Problem, arithmetic: Arithmetic) -> LaneMatch:
+    """A plain depthwise layer has square groups of one, whose sums need not move."""
+    if problem.depth == problem.multiplier and arithmetic.lanes % problem.depth == 0:
+        return LaneMatch.ROTATE
+    return LaneMatch.SHUFFLE if problem.depth == 1 and not arithmetic.quads else LaneMatch.COPY
 
 
 def channels(request: Request) -> Offer | str:
@@ -25,7 +64,7 @@ def channels(request: Request) -> Offer | str:
 
 
 def dot(request: Request) -> Offer | str:
-    """With four 8-bit taps to an instruction."""
+    """As `channels`, with a dot-product instruction that sums four 8-bit taps at once."""
     if request.problem.quantization is None:
         return "the layer is not quantized"
     if not request.target.dot_instruction:
@@ -57,12 +96,9 @@ class _Channels(Draft):
         super().__init__(request, arithmetic, arithmetic.vectors(problem.out_channels))
         self.dots = arithmetic.quads
         self.transposed = request.planar and problem.channels > 1
-        # Sums go round a square group, which a depthwise layer is too. A multiplier is a shuffle
-        # of each input. Other inputs are spread in scratch.
-        square = problem.depth == problem.multiplier and arithmetic.lanes % problem.depth == 0
-        self.turns = problem.depth if square else 1
-        self.shares = problem.depth == 1 < problem.multiplier and not self.dots
-        self.spreads = not (square or self.shares)
+        self.match = _lane_match(problem, arithmetic)
+        self.turns = problem.depth if self.match is LaneMatch.ROTATE else 1
+        self.spreads = self.match is LaneMatch.COPY
 
         suitable = list(filter(self._suits, walks_of(problem)))
         self.walk = walk or walks.cheapest(request, arithmetic, suitable)
@@ -74,7 +110,7 @@ class _Channels(Draft):
         self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
         self.strip = stencil.longest_strip(arithmetic)
         self._choose_copies()
-        # Where phases take turns at one short strip each, every stream of it reads on in order.
+        # Phases that alternate, at one short strip each, together read memory in order.
         short = self.algorithm == Algorithm.CHANNELS_SHORT and not (self.loads or self.dots)
         self.alternates = short and 1 < self.columns.period <= MOST_PHASES
         if self.alternates:
@@ -86,8 +122,8 @@ class _Channels(Draft):
     def _suits(self, walk: Walk) -> bool:
         if (walk.sideways and self.request.fused) or (walk.skips and self.transposed):
             return False
-        short_views = walk.cuts(self.problem)[1].length <= 4
-        # Read in place, a long strip of such pixels would crowd one cache set.
+        short_views = walk.cuts(self.problem)[1].length <= SHORT_VIEW
+        # A dilated strip is long. Read in place, pixels half a way apart would crowd two sets.
         crowds = pixel_bytes(self.problem) % (cache_lines.WAY // 2) == 0
         crowds &= not (self.spreads or self.transposed)
         return not walk.dilated or (short_views and not crowds and not self.dots)
@@ -96,14 +132,15 @@ class _Channels(Draft):
         """Views on both axes, unless something needs adjacent pixels."""
         problem, (sideways, dilated, _) = self.problem, self.walk
         down, across = self.walk.cuts(problem)
-        # A transpose reads runs of pixels: along the image's rows, and across short ones.
-        runs_down = self.transposed and (sideways or across.axis.size < 4 * self.arithmetic.lanes)
+        # A transpose reads runs of adjacent pixels, along the image's rows and across short ones.
+        short_row = SHORT_RUN * self.arithmetic.lanes
+        runs_down = self.transposed and (sideways or across.axis.size < short_row)
         runs_across = self.transposed and not sideways
-        # It takes many pixels to pay for setting up a spread.
+        # Each view would set up a spread of its own, which few pixels do not pay for.
         views = min(down.period * across.period, SPREAD_PIXELS)
         small = self.spreads and problem.pixels <= SPREAD_PIXELS * views
         # Narrow pixels share cache lines with their neighbours, which are in other phases.
-        narrow = pixel_bytes(problem) <= 4 * CACHE_LINE and across.period <= 4
+        narrow = pixel_bytes(problem) <= NARROW_PIXEL and across.period <= NARROW_PERIOD
         neighbours = narrow and not sideways
         return stencil.with_short_halos(
             self.request,
@@ -118,20 +155,35 @@ class _Channels(Draft):
         if stencil.can_roll(self.problem, self.rows, self.columns):
             return Algorithm.CHANNELS_ROLLING
         one_line = self.rows.axis.kernel == self.problem.depth == self.columns.stride == 1
-        in_place = not (self.spreads or self.shares or self.transposed)
-        if one_line and self.columns.axis.kernel <= 5 and self.units >= 4 and in_place:
+        short_line = one_line and self.columns.axis.kernel <= SHORT_LINE
+        in_place = self.match is LaneMatch.ROTATE and not self.transposed
+        if short_line and in_place and self.units >= SHORT_VECTORS:
             return Algorithm.CHANNELS_SHORT
         return Algorithm.CHANNELS
 
+    def _strip_in(self, columns: Cut) -> int:
+        """The most outputs in a strip of the register tile, in tiles that are cut so."""
+        strip = self.strip
+        if self.algorithm == Algorithm.CHANNELS_SHORT:
+            strip = SHORT_STRIP
+        elif self.rolls and self.dots:
+            strip //= columns.stride
+        elif self.rolls:
+            strip = ROLLING_STRIP if self.arithmetic.registers == 32 else ROLLING_STRIP_16
+            if not (self.loads or self.request.fused):
+                strip = min(strip, cache_lines.rolling_strip(self.problem))
+        return min(strip, ceil_div(columns.size, 1 if self.walk.dilated else columns.tap_step))
+
     def _choose_copies(self) -> None:
-        """What goes through scratch even though the arrays are contiguous."""
+        """Decide what goes through scratch even where the arrays are contiguous."""
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         strips = cache_lines.Strips(problem, self.rows, self.columns, self.strip, self.rolls)
         in_order = self.algorithm == Algorithm.CHANNELS_SHORT
         halves = problem.dtype == "float16" and arithmetic.converts_half
         reads_narrow = self.dots or (halves and self.rolls and problem.multiplier == 1)
         self.crowded = reads_narrow and not in_order and strips.lose_shared_lines()
-        rereads = not (self.shares or self.walk.dilated) and strips.lose_reread_lines(self.turns)
+        rereads = self.match is not LaneMatch.SHUFFLE and not self.walk.dilated
+        rereads = rereads and strips.lose_reread_lines(self.turns)
         self.always_load = self.crowded or rereads or problem.taps >= MANY_TAPS
         self.loads = (
             self.always_load
@@ -140,24 +192,24 @@ class _Channels(Draft):
             or problem.channels < arithmetic.lanes
             or (request.converts_input and not reads_narrow)
         )
-        # Realigned vectors need a copy of the weights, and lanes that are free to move.
+        # Realigning moves channels to other lanes, so it needs a copy of the weights to match.
         size = (self.units + 1) * entries(problem, problem.taps) * arithmetic.vector_bytes
         movable = problem.multiplier == 1 and problem.channels % arithmetic.lanes == 0
         in_place = not (self.loads or request.converts_input or request.fused or in_order)
-        gains = size <= LEVEL_2_CACHE // 2 and strips.gain_from_alignment(self.units)
+        gains = size <= MOST_REALIGNED and strips.gain_from_alignment(self.units)
         self.realigned_bytes = size if movable and in_place and gains else 0
 
     def buffers(self, height: int, width: int, vectors: int) -> Buffers:
         problem, arithmetic = self.problem, self.arithmetic
         pixels = self.rows.inputs(height, self.padded) * self.columns.inputs(width, self.padded)
-        # A rest of less than a vector joins the last tile.
+        # Channels that do not fill a last vector join the tile before them.
         vectors = min(vectors + (problem.out_channels % arithmetic.lanes > 0), self.units)
         groups = ceil_div(vectors * arithmetic.lanes - 1, problem.multiplier) + 1
         pitch = vectors * arithmetic.vector_bytes
-        if self.dots and vectors * arithmetic.lanes >= 64:
-            pitch += 64 * arithmetic.real_bytes  # as pixel_pitch of load.pxi may add
+        if self.dots and vectors * arithmetic.lanes >= CACHE_LINE:
+            pitch += CACHE_LINE * arithmetic.real_bytes  # as pixel_pitch of load.pxi may add
         loaded = groups * problem.depth * arithmetic.real_bytes
-        loaded = loaded if self.spreads or self.shares else pitch
+        loaded = pitch if self.match is LaneMatch.ROTATE else loaded
         lines = self.rows.axis.kernel * problem.depth
         return Buffers(
             loaded=pixels * loaded,
@@ -170,7 +222,7 @@ class _Channels(Draft):
     def steps(self) -> list[Shrink]:
         steps = self._steps_with_loads() if self.loads else self._steps_in_place()
         if long_kernels.is_long(self.problem):
-            height, width = 4 * self.rows.tap_step, self.strip * self.columns.tap_step
+            height, width = self.rows.tap_step, self.strip * self.columns.tap_step
             return steps + long_kernels.last_steps(self, height, width, 1)
         return [
             *steps,
@@ -185,12 +237,12 @@ class _Channels(Draft):
         rows = self.rows
         band = cache_lines.rolling_band(self.problem) if self.rolls else BAND
         band //= min(rows.stride, 2)
-        # Short views stay whole. But threads that share the rows of an image get memory of their
-        # own, and the same as in the layers around it, which a quick 3×3 kernel notices.
+        # Views of up to two bands stay whole, except for an undilated 3×3 kernel. That is bound
+        # by memory, and gains if each thread keeps the same rows from one layer to the next.
         if rows.length <= 2 * BAND and not (self.rolls and rows.period == 1):
             band *= 2
-        columns = Shrink(COLUMNS, 8 * self.strip, self.work, 1)
-        if self.alternates:  # as few strips of each phase as are worth a tile
+        columns = Shrink(COLUMNS, IN_PLACE_STRIPS * self.strip, self.work, 1)
+        if self.alternates:  # the fewest strips of each phase that fill the first cache
             strips = ceil_div(LEVEL_1_CACHE, self.columns.unit * pixel_bytes(self.problem))
             columns = Shrink(COLUMNS, strips * self.columns.unit, self.work, 0)
         return [
@@ -202,20 +254,22 @@ class _Channels(Draft):
 
     def _steps_with_loads(self) -> list[Shrink]:
         """What is loaded should still be in a near cache when it is used."""
-        rows, columns, near = self.rows, self.columns, 2 * LEVEL_1_CACHE
-        # Loads are quick on long runs: of pixels if they transpose, and otherwise of channels.
-        fewest = 1 if self.transposed else 16 if self.crowded else 4
-        long_row = (16 if self.transposed else 4) * self.strip
+        rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
+        vectors, strips = CROWDED_VECTORS if self.crowded else LOADED_VECTORS, LOADED_STRIPS
+        if self.transposed:
+            vectors, strips = 1, TRANSPOSED_STRIPS
+        height = max(LOADED_ROWS * rows.tap_step, HALOS * rows.halo)
         return [
-            Shrink(CHANNELS, fewest, self.scratch, near),
-            Shrink(ROWS, max(8 * rows.tap_step, 4 * rows.halo), self.scratch, near),
-            Shrink(COLUMNS, max(long_row, 4 * columns.halo), self.scratch, near),
-            Shrink(CHANNELS, 1, self.scratch, 4 * near),
-            Shrink(CHANNELS, 1, self.work, 1),
-            Shrink(ROWS, max(4 * rows.tap_step, 2 * rows.halo), self.work, 1),
-            Shrink(COLUMNS, max(4 * self.strip, 2 * columns.halo), self.work, 1),
+            Shrink(CHANNELS, vectors, scratch, NEAR),
+            Shrink(ROWS, height, scratch, NEAR),
+            Shrink(COLUMNS, max(strips * self.strip, HALOS * columns.halo), scratch, NEAR),
+            Shrink(CHANNELS, 1, scratch, 4 * NEAR),
+            # To give threads enough tiles, halos may take twice the share.
+            Shrink(CHANNELS, 1, work, 1),
+            Shrink(ROWS, height // 2, work, 1),
+            Shrink(COLUMNS, max(LOADED_STRIPS * self.strip, HALOS * columns.halo // 2), work, 1),
             # With many taps, even a halo of several times the tile is cheap to load.
-            Shrink(ROWS, max(self.strip * rows.tap_step, rows.halo // 2), self.work, 1),
+            Shrink(ROWS, max(self.strip * rows.tap_step, rows.halo // 2), work, 1),
         ]
 
     def _tile_cost(self, tiling: Tiling) -> float:
@@ -223,13 +277,13 @@ class _Channels(Draft):
         problem, rows, columns = self.problem, tiling.rows, tiling.columns
         tiles = tiling.pixel_tiles()
         if not self.loads:
-            return tiles * 2 * TILE
+            return tiles * SET_UP
         per_vector = max(self.request.load_cost(self.transposed), COPY)
         loaded = self.arithmetic.vectors(problem.channels) * per_vector
-        dealt = self.units * problem.depth * SPREAD * self.spreads
-        set_up = ceil_div(problem.out_channels, tiling.channels) * 2 * TILE + dealt * SPREAD_PIXELS
+        spread = self.units * problem.depth * SPREAD * self.spreads
+        set_up = ceil_div(problem.out_channels, tiling.channels) * SET_UP + spread * SPREAD_PIXELS
         pixels = rows.inputs_read(self.padded) * columns.inputs_read(self.padded)
-        return tiles * set_up + pixels * (loaded + dealt)
+        return tiles * set_up + pixels * (loaded + spread)
 
     def offer(self) -> Offer:
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
@@ -238,28 +292,27 @@ class _Channels(Draft):
         narrow = problem.out_channels < arithmetic.lanes
         stores = problem.pixels * self.units * request.store_cost(self.transposed, narrow)
 
-        rolls_in_place = self.rolls and not (self.loads or self.dots or request.fused)
-        pack, line = packing.pack_channels, self.columns.axis.kernel
-        if self.dots:
-            pack = packing.pack_rolling_quads if self.rolls else packing.pack_tap_quads
-            line += 1 if self.rolls else 3 * stencil.chunk_count(self.columns)
-        rows = entries(problem, self.rows.axis.kernel * problem.depth * line)
+        line = self.columns.axis.kernel  # vectors of weights
+        if self.dots:  # a rolling kernel has four rotations of each column: four for each row
+            line = 4 if self.rolls else stencil.quad_weights(self.columns)
+        weights = entries(problem, self.rows.axis.kernel * problem.depth * line)
         return Offer(
             self.cycles + self._tile_cost(tiling) + stores,
             self.algorithm,
             tiling,
             buffers,
-            packing.DirectPacking(
-                pack,
+            ChannelsPacking(
                 arithmetic,
-                rows * arithmetic.vector_bytes,
+                weights * arithmetic.vector_bytes,
                 self.walk.sideways,
-                turns=self.turns,
+                self.turns,
+                rolls=self.dots and self.rolls,
                 stride=self.columns.stride if self.dots else 1,
             ),
             DirectSettings(
+                self.algorithm,
                 weights_line=line * arithmetic.vector_bytes,
-                strip=cache_lines.rolling_strip(problem) if rolls_in_place else self.strip,
+                strip=self._strip_in(tiling.columns),
                 turns=self.turns,
                 realigns=self.realigned_bytes > 0,
             ),

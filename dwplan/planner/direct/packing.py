@@ -1,132 +1,106 @@
-"""The orders in which the loops of direct convolution read their weights."""
+"""The orders in which the loops of direct convolution read their weights.
+
+Weights arrive as (kernel rows, kernel columns, input channels of a group, output channels).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from dwplan.planner.packing import aligned_empty, as_quads, deal_panels, weights_matrix
-from dwplan.planner.sizes import WIDEST_CHUNK
+from dwplan.planner.direct.stencil import chunks_of
+from dwplan.planner.packing import Matrix, aligned_empty, as_quads, deal_panels, weights_matrix
 from dwplan.planner.target import Arithmetic
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
 
 
-class DirectPacking(NamedTuple):
-    packer: Callable[[Problem, DirectPacking, Array, Array | None], Array]
+class ChannelsPacking(NamedTuple):
+    """A block for each vector of output channels, in which every weight is a vector."""
+
     arithmetic: Arithmetic
     weights_block: int
     sideways: bool
-    period: int = 0
-    turns: int = 1
-    stride: int = 1  # along a strip, where it decides the chunks of taps
+    turns: int
+    rolls: bool = False  # this and the next matter only to dot products
+    stride: int = 1  # along a strip
 
     def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
-        return self.packer(problem, self, weights, bias)
+        matrix = weights_matrix(problem, self.arithmetic, weights, bias, self._arrange)
+        return deal_panels(matrix, groups=1, lanes=self.arithmetic.lanes, vectors=1)
+
+    def _arrange(self, weights: Array) -> Array:
+        lines = _lines(weights, self.sideways)
+        if self.turns > 1:
+            lines = _by_turn(lines)
+        if not self.arithmetic.quads:
+            return lines
+        return _ring_quads(lines) if self.rolls else _chunk_quads(lines, self.stride)
 
 
-def pack_channels(
-    problem: Problem, packing: DirectPacking, weights: Array, bias: Array | None
-) -> Array:
-    return deal_panels(
-        weights_matrix(problem, packing.arithmetic, weights, bias, lambda w: _lines(w, packing)),
-        1,
-        packing.arithmetic.lanes,
-        1,
-    )
+class RowsPacking(NamedTuple):
+    """A block for each plane, in which every weight is a scalar or a run of its channels."""
+
+    arithmetic: Arithmetic
+    weights_block: int
+    sideways: bool
+    interleave: int
+
+    def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
+        arrange = partial(_lines, sideways=self.sideways)
+        matrix = weights_matrix(problem, self.arithmetic, weights, bias, arrange)
+        return self._planes(matrix) if self.interleave == 1 else self._interleaved(matrix)
+
+    def _planes(self, matrix: Matrix) -> Array:
+        """For each output channel: its bias and any scale as vectors, then its weights."""
+        header, body = matrix
+        taps, channels = body.shape
+        packed = aligned_empty(channels * self.weights_block // body.itemsize, body.dtype)
+        blocks = packed.reshape(channels, -1)
+        blocks[:, :-taps] = header.T.repeat(self.arithmetic.lanes, axis=1)
+        blocks[:, -taps:] = body.T
+        return packed
+
+    def _interleaved(self, matrix: Matrix) -> Array:
+        """Each row of the matrix repeats, far enough for a vector to start at any channel."""
+        channels = np.arange(self.interleave + self.arithmetic.lanes - 1)
+        return np.concatenate(matrix).take(channels, axis=1, mode="wrap")
 
 
-def chunks_of(kernel: int, stride: int) -> list[range]:
-    """The taps of a line, in the chunks that stencil.pxi takes them in."""
-    return [
-        range(first, min(first + WIDEST_CHUNK * stride, kernel), stride)
-        for residue in range(min(stride, kernel))
-        for first in range(residue, kernel, WIDEST_CHUNK * stride)
-    ]
+def _lines(weights: Array, sideways: bool) -> Array:
+    """As (kernel rows, input channels, taps, outputs): a line of taps for each of the first two."""
+    return (weights.swapaxes(0, 1) if sideways else weights).swapaxes(1, 2)
 
 
-def pack_tap_quads(
-    problem: Problem, packing: DirectPacking, weights: Array, bias: Array | None
-) -> Array:
-    """For dot products over taps: each chunk four times, starting at each byte of a quad."""
-    kernel = problem.axes(packing.sideways)[1].kernel
+def _by_turn(lines: Array) -> Array:
+    """As (turns, kernel rows, taps, lanes), for sums that rotate within square groups.
+
+    In turn t, the lane of each input holds the sum of the output that is t places further on.
+    """
+    size = lines.shape[1]
+    lanes, turns = np.arange(lines.shape[3]), np.arange(size)[:, None]
+    inputs = lanes % size
+    outputs = lanes - inputs + (inputs + turns) % size
+    return lines.swapaxes(1, 2)[:, :, inputs, outputs].transpose(2, 0, 1, 3)
+
+
+def _chunk_quads(lines: Array, stride: int) -> Array:
+    """Each chunk of taps four times, starting at each byte of a quad and padded with zeros."""
+    *_, kernel, outputs = lines.shape
     slots: list[int] = []
-    for chunk in chunks_of(kernel, packing.stride):
+    for chunk in chunks_of(kernel, stride):
         for alignment in range(4):
             slots += [-1] * alignment + list(chunk) + [-1] * (-(alignment + len(chunk)) % 4)
-
-    def quads(centred: Array) -> Array:
-        lines = _lines(centred, packing).reshape(-1, kernel, problem.out_channels)
-        padded = np.zeros((len(lines), kernel + 1, problem.out_channels), np.int8)
-        padded[:, :-1] = lines  # slot -1 is a zero
-        return as_quads(padded.take(slots, axis=1), 1)
-
-    return deal_panels(
-        weights_matrix(problem, packing.arithmetic, weights, bias, quads),
-        1,
-        packing.arithmetic.lanes,
-        1,
-    )
+    lines = lines.reshape(-1, kernel, outputs)
+    padded = np.zeros((len(lines), kernel + 1, outputs), np.int8)
+    padded[:, :-1] = lines  # slot -1 is a zero
+    return as_quads(padded.take(slots, axis=1), 1)
 
 
-def pack_rolling_quads(
-    problem: Problem, packing: DirectPacking, weights: Array, bias: Array | None
-) -> Array:
-    """For 3×3 dot products: each column of the kernel as a quad, in each of four rotations."""
-
-    def quads(centred: Array) -> Array:
-        columns = as_quads(_lines(centred, packing)[:, 0].swapaxes(0, 1), 1).view(np.uint32)
-        bits = np.arange(0, 32, 8, dtype=np.uint32).reshape(4, 1, 1, 1)
-        return np.asarray(columns << bits | columns >> (32 - bits) % 32).view(np.int32)
-
-    return deal_panels(
-        weights_matrix(problem, packing.arithmetic, weights, bias, quads),
-        1,
-        packing.arithmetic.lanes,
-        1,
-    )
-
-
-def pack_planes(
-    problem: Problem, packing: DirectPacking, weights: Array, bias: Array | None
-) -> Array:
-    """For each output channel: its bias and multiplier as vectors, and its weights as scalars."""
-    header, body = weights_matrix(
-        problem, packing.arithmetic, weights, bias, lambda w: _lines(w, packing)
-    )
-    packed = aligned_empty(
-        problem.out_channels * packing.weights_block // body.itemsize, body.dtype
-    )
-    blocks = packed.reshape(problem.out_channels, -1)
-    blocks[:, : -len(body)] = header.T.repeat(packing.arithmetic.lanes, axis=1)
-    blocks[:, -len(body) :] = body.T
-    return packed
-
-
-def pack_periodic(
-    problem: Problem, packing: DirectPacking, weights: Array, bias: Array | None
-) -> Array:
-    """Each entry repeats with the period, far enough for a vector to start at any channel."""
-    matrix = np.concatenate(
-        weights_matrix(problem, packing.arithmetic, weights, bias, lambda w: _lines(w, packing))
-    )
-    return matrix.take(
-        np.arange(packing.period + packing.arithmetic.lanes - 1), axis=1, mode="wrap"
-    )
-
-
-def _lines(weights: Array, packing: DirectPacking) -> Array:
-    """Stencils sum one line of taps for each kernel row and input channel.
-
-    Where sums go round, turn t gives each input's lane the weight of the output t places on.
-    """
-    if packing.sideways:
-        weights = weights.swapaxes(0, 1)
-    if packing.turns == 1:
-        return weights.swapaxes(1, 2)
-    lanes, turns = np.arange(weights.shape[3]), np.arange(packing.turns)[:, None]
-    inputs = lanes % packing.turns
-    outputs = lanes - inputs + (inputs + turns) % packing.turns
-    return weights[:, :, inputs, outputs].transpose(2, 0, 1, 3)
+def _ring_quads(lines: Array) -> Array:
+    """Each column of a 3×3 kernel as a quad, rotated to each of the four places of a ring."""
+    columns = as_quads(lines[:, 0].swapaxes(0, 1), 1).view(np.uint32)
+    bits = np.arange(0, 32, 8, dtype=np.uint32).reshape(4, 1, 1, 1)
+    return np.asarray(columns << bits | columns >> (32 - bits) % 32).view(np.int32)

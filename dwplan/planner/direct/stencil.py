@@ -1,8 +1,11 @@
-"""What the two strategies built on stencil.pxi share: strips, chunks and their costs."""
+"""What the strategies built on stencil.pxi share: strips, chunks and their costs.
+
+A line is the taps of a kernel that lie along a strip. It is summed in chunks, each of as many taps
+as have registers for their weights.
+"""
 
 from __future__ import annotations
 
-from dwplan.planner.direct.packing import chunks_of
 from dwplan.planner.job import Algorithm
 from dwplan.planner.offer import MULTIPLY_ADD, Offer, Request
 from dwplan.planner.sizes import CHUNK_BYTES, LONGEST_STRIP, WIDEST_CHUNK
@@ -11,14 +14,23 @@ from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
 from dwplan.spec.problem import Problem
 
-MOST_SCRATCH = 960 * KIB
-STRIP = 25  # cycles to start and store one
-CHUNK = 8  # and to start each chunk of taps in it
-SPREAD = 2.5  # per vector dealt out to the lanes
+MOST_SCRATCH = 960 * KIB  # bytes for a tile, which keeps a thread's scratch under 1 MiB
+MOST_HALO = MOST_SCRATCH * 2 // 3  # bytes of input for a tile as large as its own halo
+LINE_BYTES = 16  # of the table: a line's offset and its shift
+LONGEST_STRIP_16 = 8  # outputs, with 16 registers
+
+# Cycles, tuned on a Zen 5.
+STRIP = 25  # to start and store a strip
+CHUNK = 8  # to start a chunk of taps
+STRIP_MULTIPLY_ADD = 1.12 * MULTIPLY_ADD  # with its share of the loop around it
+LOAD = 0.8  # of a vector of input
+TAP_LATENCY = 3  # at least, for each tap of a strip: a sum waits for its previous addition
+SPREAD = 2.5  # to copy inputs into the lanes of one vector of outputs
+WEIGHT_LOADS = 2  # loads, not cycles: what each tap adds to a strip, a weight and one more input
 
 
 def longest_strip(arithmetic: Arithmetic) -> int:
-    return LONGEST_STRIP if arithmetic.registers == 32 else 8
+    return LONGEST_STRIP if arithmetic.registers == 32 else LONGEST_STRIP_16
 
 
 def strip_count(along: Cut, arithmetic: Arithmetic) -> float:
@@ -27,18 +39,33 @@ def strip_count(along: Cut, arithmetic: Arithmetic) -> float:
     return along.axis.out_size / view * ceil_div(view, longest_strip(arithmetic))
 
 
+def chunks_of(kernel: int, stride: int) -> list[range]:
+    """The taps of a line in chunks. Those of one are a stride apart, so that they share inputs."""
+    return [
+        range(first, min(first + WIDEST_CHUNK * stride, kernel), stride)
+        for residue in range(min(stride, kernel))
+        for first in range(residue, kernel, WIDEST_CHUNK * stride)
+    ]
+
+
 def chunk_count(along: Cut) -> int:
+    """The length of `chunks_of`, without listing them."""
     each, longer = divmod(along.axis.kernel, along.stride)
     chunks = ceil_div(each, WIDEST_CHUNK), ceil_div(each + 1, WIDEST_CHUNK)
     return (along.stride - longer) * chunks[0] + longer * chunks[1]
 
 
+def quad_weights(along: Cut) -> int:
+    """Vectors of weights in a line of dot products: a chunk's four alignments take three more."""
+    return along.axis.kernel + 3 * chunk_count(along)
+
+
 def strip_cost(along: Cut, real_taps: float, lines: float, arithmetic: Arithmetic) -> float:
     """Cycles for one vector of all outputs along an axis, each the sum of `lines` lines of taps."""
     strips, chunks, axis = strip_count(along, arithmetic), chunk_count(along), along.axis
-    loads = chunks * axis.out_size + 2 * strips * axis.kernel
-    waits = 3 * strips * axis.kernel  # a short strip waits for each sum's last addition
-    per_line = max(1.12 * MULTIPLY_ADD * real_taps, 0.8 * loads, waits)
+    loads = chunks * axis.out_size + WEIGHT_LOADS * strips * axis.kernel
+    waits = TAP_LATENCY * strips * axis.kernel
+    per_line = max(STRIP_MULTIPLY_ADD * real_taps, LOAD * loads, waits)
     return lines * per_line + strips * (STRIP + chunks * CHUNK) + axis.out_size
 
 
@@ -70,16 +97,19 @@ def tap_order(offer: Offer) -> list[tuple[int, int]]:
 
 def table_bytes(lines: int, taps: int) -> int:
     """Room for the offsets and shifts of so many lines, and for the chunks of one."""
-    return 16 * lines + CHUNK_BYTES * taps
+    return LINE_BYTES * lines + CHUNK_BYTES * taps
 
 
 def with_short_halos(request: Request, rows: Cut, columns: Cut, pixel: int) -> tuple[Cut, Cut]:
-    """Adjacent outputs need every input between their taps. Take views where that is too many."""
+    """Cut an axis into views where its halo would otherwise crowd the outputs out of scratch.
+
+    A tile of adjacent outputs loads all the inputs between dilated taps, at `pixel` bytes each.
+    """
 
     def fits() -> bool:
         height = rows.inputs(min(rows.halo + 1, rows.length), padded=True)
         width = columns.inputs(min(columns.halo + 1, columns.length), padded=True)
-        return height * width * pixel <= MOST_SCRATCH * 2 // 3
+        return height * width * pixel <= MOST_HALO
 
     if not fits() and not request.fused:
         rows = rows._replace(views=True)

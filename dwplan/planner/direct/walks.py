@@ -14,16 +14,25 @@ from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
 from dwplan.spec.problem import Problem
 
+# Cycles, tuned on a Zen 4, a Zen 5 and a Xeon (Sapphire Rapids).
+DILATED_CHUNK = 5  # for each line, to start a tap that shares no inputs with its neighbours
+ROLLING_OUTPUT = 5.5  # for an output vector of a 3×3 kernel with stride 1
+ROLLING_QUADS_OUTPUT = 4.5  # the same with dot products
+ROLLING_STRIDE = 4.5  # more for either with stride 2
+ROLLING_START = 2 * STRIP  # to load the weights and the first rows of a rolling strip
+QUAD_STEP = 1.5 * MULTIPLY_ADD  # a dot product, or a load into a quad if those are more
+HANDICAP = 1 / 4  # not cycles: the part of its cost that a walk must save to be taken
+
 
 class Walk(NamedTuple):
-    """Each has its own order of adding taps."""
+    """The way that strips take through an image. It decides the order in which taps are added."""
 
     sideways: bool = False  # strips run down the image's columns
     dilated: bool = False  # their axis keeps its dilation, and is not split into views
     skips: bool = False  # inputs that no output reads are left out; see Cut
 
     def cuts(self, problem: Problem) -> tuple[Cut, Cut]:
-        """Across the strips and along them, as views."""
+        """The axis across the strips and the axis along them, both cut into views."""
         down, across = (
             Cut(axis, views=True, skip=gcd(axis.stride, axis.dilation) if self.skips else 1)
             for axis in problem.axes(self.sideways)
@@ -38,10 +47,10 @@ def walks_of(problem: Problem) -> list[Walk]:
 
 
 def cheapest(request: Request, arithmetic: Arithmetic, walks: list[Walk]) -> Walk:
-    """The plain walk suits the caches best, so another has to be a clear gain."""
+    """Sideways and dilated walks suit the caches less than their costs say, and skipping more."""
 
     def handicapped(walk: Walk) -> float:
-        handicap = (walk.sideways + walk.dilated - walk.skips) / 4
+        handicap = (walk.sideways + walk.dilated - walk.skips) * HANDICAP
         return vector_cost(request, arithmetic, walk) * (1 + handicap)
 
     return min(walks, key=handicapped)
@@ -56,17 +65,19 @@ def vector_cost(request: Request, arithmetic: Arithmetic, walk: Walk) -> float:
     strips = stencil.strip_count(across, arithmetic)
     if walk.dilated:
         strips = ceil_div(width, stencil.longest_strip(arithmetic))
+        # Taps that read only padding are left out, but a strip needs more than any one output.
         chunks = min(strips * kernel, 2 * strips * taps_across / width)
-        lines = problem.depth * taps_down * (taps_across + 5 * chunks)
+        lines = problem.depth * taps_down * (taps_across + DILATED_CHUNK * chunks)
         return lines + height * (strips * STRIP + chunks * CHUNK + width)
     if stencil.can_roll(problem, down, across):
-        per_output = (4.5 if dots else 5.5) + 4.5 * (down.stride - 1)
-        return problem.pixels * per_output + strips * down.phases * 2 * STRIP
+        per_output = ROLLING_QUADS_OUTPUT if dots else ROLLING_OUTPUT
+        per_output += ROLLING_STRIDE * (down.stride - 1)
+        return problem.pixels * per_output + strips * down.phases * ROLLING_START
     if not dots:
         lines = problem.depth * taps_down / height
         return height * stencil.strip_cost(across, taps_across, lines, arithmetic)
     chunks = stencil.chunk_count(across)
-    weights = kernel + 3 * chunks
+    weights = stencil.quad_weights(across)
     loads = chunks * width + strips * (kernel + weights)
-    line = 1.5 * MULTIPLY_ADD * max(loads, weights * width / 4)
+    line = QUAD_STEP * max(loads, weights * width / 4)
     return height * (problem.depth * down.axis.kernel * line + strips * STRIP + width)
