@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from importlib import resources
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
@@ -94,7 +94,7 @@ def _fitting_kernel(context: cl.Context, name: str, configure: Configure) -> tup
 
 def _kernel_limit(kernel: cl.Kernel, context: cl.Context) -> int:
     query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-    return int(min(kernel.get_work_group_info(query, device) for device in context.devices))
+    return min(cast(int, kernel.get_work_group_info(query, device)) for device in context.devices)
 
 
 @lru_cache(maxsize=256)
