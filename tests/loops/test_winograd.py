@@ -169,3 +169,18 @@ def test_bits_of_outputs_summed_again_depend_only_on_the_problem(arrangement):
     arrange = ARRANGEMENTS[arrangement]
     out = arrange(np.zeros_like(alone))
     assert_same_bits(plan.run(arrange(x), out, n_threads=5), alone)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", ">f4"])
+def test_weights_of_any_type_are_tested(dtype):
+    x, weights = with_markers(1e30), np.zeros((3, 3, 32, 32), dtype)
+    weights[1, 1] = np.eye(32)
+    np.testing.assert_array_equal(dwplan.conv(x, weights, padding=1), x)
+
+
+def test_subnormal_weights_count_as_zero():
+    x, weights = gaussian(SHAPE), gaussian((3, 3, 32, 32))
+    weights[..., 5] *= 1e-38
+    y = dwplan.conv(x, weights, strategy="winograd")
+    weights[..., 5] = 0
+    check(y, x, weights, winograd=True)

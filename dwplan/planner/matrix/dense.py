@@ -147,8 +147,9 @@ class _Product(Draft):
         per_tile += panels.fetch_cost(self.weights_bytes) + self.steps_per_address  # offsets
         cycles = self.cycles + tiling.pixel_tiles() * per_tile
         staging = panels.staging_cost(request, arithmetic, tiling, self.padded, loads)
-        if self.unfolds and request.planar and problem.depth <= arithmetic.lanes and not self.dots:
-            staging /= 2  # planes are loaded as they are
+        keeps_planes = self.unfolds and not self.dots and self.lanes_per_output == 1
+        if keeps_planes and request.planar and problem.depth <= arithmetic.lanes:
+            staging /= 2  # of the two transpositions, only the output's is left
         terms, lanes = request.facts.terms, self.lanes_per_output
         weights_block = entries(problem, self.sum_steps) * arithmetic.vector_bytes
         # Floats have one order whatever the algorithm, so plans for all sizes share their weights.

@@ -5,6 +5,8 @@ Both are [group][panel][row][vector][lane], with a row for the bias and one for 
 
 from __future__ import annotations
 
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -68,19 +70,27 @@ class WinogradPacking(NamedTuple):
         spans = channel_spans(problem.out_channels, self.panel * lanes, problem.multiplier, lanes)
         for start, count in spans.table.tolist():
             these = slice(start, start + count)
-            part = weights[..., these], None if bias is None else bias[these]
-            matrix = weights_matrix(problem, arithmetic, *part, self._transformed)
             first, end = start // lanes, arithmetic.vectors(start + count)
-            deal_panels(matrix, 1, lanes, self.panel, packed[first * per_vector : end * per_vector])
+            into = packed[first * per_vector : end * per_vector]
+            # Whole vectors are transformed where they belong, and deal_panels need not move them.
+            in_place = count % lanes == 0
+            memory = into[count:] if in_place else None
+            part = weights[..., these], None if bias is None else bias[these]
+            matrix = weights_matrix(problem, arithmetic, *part, partial(self._transformed, memory))
+            if in_place and np.may_share_memory(matrix.body, into):
+                into[:count] = matrix.header
+            else:
+                deal_panels(matrix, 1, lanes, self.panel, into)
         return packed
 
-    def _transformed(self, kernels: Array) -> Array:
-        rows, columns = (taps + (taps > 1) for taps in kernels.shape[:2])
-        mixed = np.empty((rows, columns, *kernels.shape[2:]), self.arithmetic.dtype)
+    def _transformed(self, memory: Array | None, kernels: Array) -> Array:
+        shape = *(taps + (taps > 1) for taps in kernels.shape[:2]), *kernels.shape[2:]
+        mixed = np.empty(shape, self.arithmetic.dtype) if memory is None else memory.reshape(shape)
         # Along each axis, taps keep their index but for the last, which moves to the end.
         places = [[*range(taps - 1), -1] for taps in kernels.shape[:2]]
         with np.errstate(all="ignore"):
-            mixed[np.ix_(*places)] = kernels
+            for (i, row), (j, column) in product(*map(enumerate, places)):
+                mixed[row, column] = kernels[i, j]
             for row in places[0]:
                 _mix_taps(mixed[row])
             _mix_taps(mixed)

@@ -18,7 +18,7 @@ WEAKEST = 2.0**-22  # below this, a tap may as well have been rounded to zero
 # layers of trained ResNets and of a face detector, it was 0.6 r to 2.4 r for r from 2**-8 to 2**-6.
 CHANCE_SHARE = 4
 UNLIKELY = 0.01  # the probability under which a count of weak taps is not put down to chance
-_CHUNK = 2**16  # weights looked at together, so that the passes over them stay in cache
+_CHUNK = 2**17  # weights looked at together, so that the passes over them stay in cache
 
 
 def objection(weights: Array) -> str:
@@ -31,13 +31,14 @@ def objection(weights: Array) -> str:
     ratios, live_taps = [], 0
     with np.errstate(under="ignore"):
         for start in range(0, weights.shape[2], step):
-            sizes = weights[:, :, start : start + step].astype(dtype, order="C").reshape(taps, -1)
-            largest = np.abs(sizes, out=sizes).max(axis=0)
+            part = weights[:, :, start : start + step]
+            sizes = np.abs(part, dtype=dtype, order="C").reshape(taps, -1)
+            largest = sizes.max(axis=0)
             if not largest.max() < np.finfo(dtype).max / taps:
                 return "the sum of a kernel's taps may not be finite"
             (weak,) = (sizes < WEAK * largest).ravel().nonzero()
             ratios.append(sizes.take(weak) / largest.take(weak % largest.size))
-            live_taps += taps * int(np.count_nonzero(largest))
+            live_taps += taps * int(np.count_nonzero(largest > 0))
     if _beyond_chance(np.concatenate(ratios), live_taps):
         return "inputs would leak through taps that are zero or tiny"
     return ""
