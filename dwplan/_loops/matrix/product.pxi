@@ -203,9 +203,7 @@ cdef inline void multiply_strip(
                 product.job, sums[v], pixels, product.weights + (vectors + v) * VECTOR_BYTES
             )
     if vectors > 1 or (panel.lanes_per_output == 1 and likely(product.lanes == LANES)):
-        store_panel(
-            LANES // panel.lanes_per_output, panel, pixels, sums, product, first, count
-        )
+        store_panel(LANES // panel.lanes_per_output, panel, pixels, sums, product, first, count)
     else:
         # Partial stores get a copy, or else GCC keeps the sums on the stack for the whole loop.
         for i in range(pixels):
