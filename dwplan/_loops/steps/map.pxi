@@ -12,6 +12,7 @@ cdef struct MapJob:
     Layout layouts[MOST_INPUTS + 1]  # of the inputs, and then of y
     int inputs
     int instructions  # none for a copy of the only input
+    bint buffered  # such a copy transposes into scratch, even if y has lines
     int numbers
     int temporaries
     Py_ssize_t buffer_size  # for each input and for y, at the start of scratch
@@ -55,8 +56,8 @@ cdef inline void map_tile(
     store(y, result)
 
 
-cdef inline void copy_tile(Part y, Part x, char* scratch) noexcept nogil:
-    copy_part(y, x if has_lines(y) else loaded(x, scratch))
+cdef inline void copy_tile(const MapJob* job, Part y, Part x, char* scratch) noexcept nogil:
+    copy_part(y, x if has_lines(y) and not job.buffered else loaded(x, scratch))
 
 
 cdef void map_loop(
@@ -80,6 +81,7 @@ cdef void map_loop(
             map_tile(job, operands, &place, sources, held, scratch)
         else:
             copy_tile(
+                job,
                 part_at(&place, &job.layouts[1], operands[1]),
                 part_at(&place, &job.layouts[0], operands[0]),
                 scratch,

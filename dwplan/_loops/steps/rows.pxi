@@ -1,13 +1,19 @@
 # Softmax or normalisation along the grid's last axis, which a tile holds whole.
 # Operands: x, y, and for a normalisation the scale and the shift.
 
+cdef enum:
+    # Each pass takes all the rows of a tile in turn, so that their chains of latency overlap.
+    MOST_ROWS = 64
+    SHORT_SUM = 64  # vectors that are added up before they join a row's total
+
+
 cdef struct RowsJob:
     Grid grid
     Layout layouts[4]
     bint normalizes
     bint transposes  # rows are short, so each lane takes one
     float epsilon
-    Py_ssize_t buffer_size  # for each operand, and for the exponentials of a softmax
+    Py_ssize_t buffer_size  # for each operand
 
 
 cdef inline vec across_lanes(bint maximum, vec v) noexcept nogil:
@@ -48,23 +54,49 @@ cdef inline vec tail_of(const real* x, Py_ssize_t count, vec rest) noexcept nogi
     return vload_masked(<const char*>(x + start), lanes_between(0, count - start), rest)
 
 
-cdef inline void softmax_row(const real* x, real* y, Py_ssize_t count, real* powers) noexcept nogil:
-    """A NaN that the maximum misses still reaches every output, through the sum."""
-    cdef Py_ssize_t k, last = before_tail(count)
-    cdef vec value, tail = tail_of(x, count, vsplat(-INFINITY)), top = tail
-    for k from 0 <= k < last by LANES:
+cdef inline void store_tail(real* y, Py_ssize_t count, vec tail) noexcept nogil:
+    store_floats(False, <char*>(y + before_tail(count)), tail, count - before_tail(count))
+
+
+cdef inline vec maximum_of(const real* x, Py_ssize_t count) noexcept nogil:
+    """It may miss a NaN, which still reaches every output of a softmax through the sum."""
+    cdef Py_ssize_t k
+    cdef vec top = tail_of(x, count, vsplat(-INFINITY))
+    for k from 0 <= k < before_tail(count) by LANES:
         top = vat_least(top, vload(x + k))
-    top = across_lanes(True, top)
-    tail = exponential(vsub(tail, top))
-    cdef vec total = tail
-    for k from 0 <= k < last by LANES:
-        value = exponential(vsub(vload(x + k), top))
-        vstore(powers + k, value)
-        total = vadd(total, value)
-    total = vdiv(vsplat(1), across_lanes(False, total))
-    for k from 0 <= k < last by LANES:
-        vstore(y + k, vmul(vload(powers + k), total))
-    store_floats(False, <char*>(y + last), vmul(tail, total), count - last)
+    return across_lanes(True, top)
+
+
+cdef inline vec store_powers(const real* x, Py_ssize_t count, vec top, real* to) noexcept nogil:
+    """Store e**(x - top), and return the sum of each lane."""
+    cdef Py_ssize_t k, start, last = before_tail(count)
+    cdef vec power, partial, total = exponential(vsub(tail_of(x, count, vsplat(-INFINITY)), top))
+    store_tail(to, count, total)
+    for start from 0 <= start < last by SHORT_SUM * LANES:
+        partial = vsplat(0)
+        for k from start <= k < min(start + SHORT_SUM * LANES, last) by LANES:
+            power = exponential(vsub(vload(x + k), top))
+            vstore(to + k, power)
+            partial = vadd(partial, power)
+        total = vadd(total, partial)
+    return total
+
+
+cdef inline void softmax_rows(Part x, Part y) noexcept nogil:
+    cdef Py_ssize_t j, k, count = x.inner.count, last = before_tail(count)
+    cdef real* row
+    cdef vec each[MOST_ROWS]  # row's maximum, then its sums, then the factor that makes them 1
+    for j in range(x.middle.count):
+        each[j] = maximum_of(<real*>line_at(x, 0, j), count)
+    for j in range(x.middle.count):
+        each[j] = store_powers(<real*>line_at(x, 0, j), count, each[j], <real*>line_at(y, 0, j))
+    for j in range(x.middle.count):
+        each[j] = vdiv(vsplat(1), across_lanes(False, each[j]))
+    for j in range(x.middle.count):
+        row = <real*>line_at(y, 0, j)
+        for k from 0 <= k < last by LANES:
+            vstore(row + k, vmul(vload(row + k), each[j]))
+        store_tail(row, count, vmul(tail_of(row, count, vsplat(0)), each[j]))
 
 
 cdef inline Moments moments_of(const real* x, Py_ssize_t count, vec centre) noexcept nogil:
@@ -81,28 +113,39 @@ cdef inline Moments moments_of(const real* x, Py_ssize_t count, vec centre) noex
     return even
 
 
-cdef inline void normalize_row(
-    const char* x, const char* scale, const char* shift, char* y, Py_ssize_t count, real epsilon
+cdef inline void normalize_rows(
+    Part x, Part scale, Part shift, Part y, real epsilon
 ) noexcept nogil:
     """The second pass also finds the rounding error of the first mean, and takes it out."""
-    cdef Py_ssize_t k, at, lanes = min(count, LANES)
-    cdef vec value, mean = moments_of(<const real*>x, count, vsplat(0)).first
-    cdef Moments moments = moments_of(<const real*>x, count, mean)
-    cdef vec variance = vfma(moments.first, vnegate(moments.first), moments.second)
-    cdef vec factor = vdiv(vsplat(1), vsqrt(vadd(vat_least(variance, vsplat(0)), vsplat(epsilon))))
-    for k from 0 <= k < count by LANES:
-        at = vector_start(k, count) * REAL_BYTES
-        value = vmul(vsub(vsub(load_floats(False, x + at, lanes), mean), moments.first), factor)
-        value = vfma(
-            value, load_floats(False, scale + at, lanes), load_floats(False, shift + at, lanes)
-        )
-        store_floats(False, y + at, value, lanes)
+    cdef Py_ssize_t j, k, at, count = x.inner.count, lanes = min(count, LANES)
+    cdef vec means[MOST_ROWS]
+    cdef Moments moments[MOST_ROWS]
+    cdef vec factors[MOST_ROWS]
+    cdef vec value, mean, error, factor
+    for j in range(x.middle.count):
+        means[j] = moments_of(<real*>line_at(x, 0, j), count, vsplat(0)).first
+    for j in range(x.middle.count):
+        moments[j] = moments_of(<real*>line_at(x, 0, j), count, means[j])
+    for j in range(x.middle.count):
+        value = vfma(moments[j].first, vnegate(moments[j].first), moments[j].second)
+        factors[j] = vdiv(vsplat(1), vsqrt(vadd(vat_least(value, vsplat(0)), vsplat(epsilon))))
+    for j in range(x.middle.count):
+        mean, error, factor = means[j], moments[j].first, factors[j]
+        for k from 0 <= k < count by LANES:
+            at = min(k, count - lanes) * REAL_BYTES
+            value = vsub(vsub(load_floats(False, line_at(x, 0, j) + at, lanes), mean), error)
+            value = vfma(
+                vmul(value, factor),
+                load_floats(False, line_at(scale, 0, j) + at, lanes),
+                load_floats(False, line_at(shift, 0, j) + at, lanes),
+            )
+            store_floats(False, line_at(y, 0, j) + at, value, lanes)
 
 
 cdef inline void rows_tile(
     const RowsJob* job, char** operands, const Place* place, char* scratch
 ) noexcept nogil:
-    cdef Py_ssize_t j, size = job.buffer_size
+    cdef Py_ssize_t size = job.buffer_size
     cdef Part x = part_at(place, &job.layouts[0], operands[0])
     cdef Part y = part_at(place, &job.layouts[1], operands[1]), scale, shift
     if job.transposes:
@@ -112,19 +155,11 @@ cdef inline void rows_tile(
     if job.normalizes:
         scale = loaded(part_at(place, &job.layouts[2], operands[2]), scratch + 2 * size)
         shift = loaded(part_at(place, &job.layouts[3], operands[3]), scratch + 3 * size)
-        for j in range(x.middle.count):
-            normalize_row(
-                line_at(x, 0, j), line_at(scale, 0, j), line_at(shift, 0, j),
-                line_at(result, 0, j), x.inner.count, job.epsilon,
-            )
+        normalize_rows(x, scale, shift, result, job.epsilon)
     elif job.transposes:
         softmax_columns(x, result)
     else:
-        for j in range(x.middle.count):
-            softmax_row(
-                <real*>line_at(x, 0, j), <real*>line_at(result, 0, j), x.inner.count,
-                <real*>(scratch + 2 * size),
-            )
+        softmax_rows(x, result)
     store(y, result)
 
 

@@ -26,9 +26,11 @@ from dwplan.spec.slots import Shape, Slot
 
 MOST_INPUTS = 8
 BLOCK = 8 * LANES  # the elements that the interpreter takes at once
-# The elements of a tile. A few buffers of the smaller size fit in the first cache.
-TILE, BUFFERED_TILE = 8192, 2048
+TILE = 8192  # elements: of one tensor, or of all together where some go through scratch
 TRANSPOSED_LINES = 2 * LANES  # more lines of y at once would evict each other
+MOST_WOVEN = 4  # lines that are transposed by interleaving, and not as squares
+# Lines so many bytes apart share a set of the first cache, which cannot hold a square of them.
+CACHE_WAY = 4096
 
 
 def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list[LoopStep] | None:
@@ -41,7 +43,8 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
     axes = in_memory_order(joint_axes(slots))
     if code is None or len(axes) > 4 or len(operands) > MOST_INPUTS or not are_floats(*slots):
         return None
-    elements = TILE if copies or len(axes) == 1 else BUFFERED_TILE
+    in_place = len(axes) == 1 and axes[0][1] == (4,) * len(slots)
+    elements = TILE if copies or in_place else TILE // (len(slots) + 1)
     axes = padded(axes, 4, slots)
     across = _transposed_axis(axes, slots)
     if across is not None:
@@ -56,6 +59,7 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
         "layouts": layouts + [y_layout] * (MOST_INPUTS + 1 - len(layouts)),
         "inputs": len(operands),
         "instructions": 0 if copies else len(code.instructions),
+        "buffered": shape[2] > MOST_WOVEN and y_layout["strides"][2] % CACHE_WAY == 0,
         "numbers": len(code.numbers),
         "temporaries": code.temporaries,
         "buffer_size": buffer,

@@ -65,6 +65,11 @@ def layout_of(image: Slot) -> dict[str, Any]:
     return {"strides": strides, "half": size == 2}
 
 
+def has_lines(layout: dict[str, Any]) -> bool:
+    """Whether loops work on the tensor in place, with no copy in scratch."""
+    return not layout["half"] and layout["strides"][3] == FLOAT32.itemsize
+
+
 def dense_like(x: Slot, shape: Shape | None = None) -> Slot:
     """A new float32 tensor whose axes lie in memory in the order of x's."""
     order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))

@@ -28,7 +28,8 @@ from dwplan.planner.steps.step import LoopStep
 from dwplan.spec.expression import Expression, Operand, apply
 from dwplan.spec.slots import Slot
 
-LONGEST_ROW = 4096
+LONGEST_SOFTMAX, LONGEST_NORMALIZED = 32768, 4096  # of a row that one loop takes
+MOST_ROWS = 64  # as in _loops/steps/rows.pxi
 LONGEST_TRANSPOSED_ROW = 2 * LANES
 TILE = 2048  # elements
 
@@ -46,7 +47,7 @@ _NORMALIZED = apply("add", apply("multiply", _STANDARD, _SCALE), _SHIFT)
 
 
 def softmax_steps(x: Slot, y: Slot, axes: Sequence[int]) -> list[LoopStep] | None:
-    axis = _row_axis(x, axes)
+    axis = _row_axis(x, axes, LONGEST_SOFTMAX)
     if axis is not None:
         return _rows_steps((x, y), axis, None)
     top, total, powers = _statistic(x, axes), _statistic(x, axes), dense_like(x)
@@ -62,7 +63,7 @@ def normalize_steps(
     x: Slot, y: Slot, axes: Sequence[int], epsilon: float, scale: Slot, shift: Slot
 ) -> list[LoopStep] | None:
     """(x - mean) / sqrt(variance + epsilon) * scale + shift, where all four have one shape."""
-    axis = _row_axis(x, axes)
+    axis = _row_axis(x, axes, LONGEST_NORMALIZED)
     if axis is not None:
         return _rows_steps((x, y, scale, shift), axis, epsilon)
     mean, first, second, factor = (_statistic(x, axes) for _ in range(4))
@@ -75,10 +76,10 @@ def normalize_steps(
     )
 
 
-def _row_axis(x: Slot, axes: Sequence[int]) -> int | None:
+def _row_axis(x: Slot, axes: Sequence[int], longest: int) -> int | None:
     """The one axis of `axes` that is longer than 1, if it fits in a tile."""
     long = [axis % x.ndim for axis in axes if x.shape[axis] > 1]
-    return long[0] if len(long) == 1 and x.shape[long[0]] <= LONGEST_ROW else None
+    return long[0] if len(long) == 1 and x.shape[long[0]] <= longest else None
 
 
 def _statistic(x: Slot, axes: Sequence[int]) -> Slot:
@@ -100,14 +101,17 @@ def _rows_steps(slots: tuple[Slot, ...], axis: int, epsilon: float | None) -> li
     if len(axes) > 4 or not are_floats(*slots):
         return None
     shape = tuple([size for size, _ in axes])
-    rows = share(shape[2], max(TILE // shape[3], 1), LANES if shape[3] < TILE // LANES else 1)
+    transposes = epsilon is None and shape[3] <= LONGEST_TRANSPOSED_ROW
+    rows = TILE // shape[3]
+    rows = share(shape[2], rows, LANES) if transposes else share(shape[2], min(rows, MOST_ROWS))
     layouts = layouts_of(axes, slots)
     buffer = buffer_size(rows * shape[3])
     job = {
         "layouts": layouts * (4 // len(slots)),
         "normalizes": epsilon is not None,
-        "transposes": epsilon is None and shape[3] <= LONGEST_TRANSPOSED_ROW,
+        "transposes": transposes,
         "epsilon": epsilon or 0.0,
         "buffer_size": buffer,
     }
-    return [grid_step("rows", job, slots, shape, (1, 1, rows, shape[3]), 12, 4 * buffer)]
+    tile = (1, 1, rows, shape[3])
+    return [grid_step("rows", job, slots, shape, tile, 15, len(slots) * buffer)]

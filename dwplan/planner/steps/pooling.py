@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import Literal
 
-from dwplan.planner.steps.grid import LANES, are_floats, buffer_size, grid_step, layout_of, share
+from dwplan.planner.steps.grid import (
+    FLOAT32,
+    LANES,
+    are_floats,
+    buffer_size,
+    chained,
+    grid_step,
+    has_lines,
+    layout_of,
+    share,
+)
 from dwplan.planner.steps.reduction import reduce_steps
 from dwplan.planner.steps.step import LoopStep
 from dwplan.spec.problem import Axis
@@ -13,7 +23,7 @@ from dwplan.spec.slots import Slot
 BRANCHES, LEVELS = 32, 12  # as in _loops/steps/pool.pxi
 LONGEST_REACH = 128  # along a row, of a window that is not large
 SUMS = 4096  # elements in a tile's row of vertical sums
-LARGE_WINDOW_CHANNELS = 4 * LANES
+LONG_WINDOW = 1 << 16  # taps, from which a tile has only one vector of channels
 
 
 def pool_steps(
@@ -26,18 +36,26 @@ def pool_steps(
         return reduce_steps(x, y, "max" if kind == "max" else "mean")
     _, _, width, channels = y.shape
     large = max(rows.kernel, columns.kernel) > BRANCHES or columns.reach > LONGEST_REACH
+    if large and rows.kernel > 1 and columns.kernel > 1:
+        # One axis at a time, so that the work of a tile follows a window's side and not its area.
+        narrow = Slot.new((*x.shape[:2], width, channels), FLOAT32)
+        return chained(
+            pool_steps(x, narrow, Axis(rows.size), columns, kind),
+            pool_steps(narrow, y, rows, Axis(width), kind),
+        )
     if large:
-        width, channels = 1, share(channels, LARGE_WINDOW_CHANNELS, LANES)
+        taps = min(rows.kernel, rows.size) * min(columns.kernel, columns.size)
+        width, channels = 1, share(channels, 4 * LANES if taps < LONG_WINDOW else LANES, LANES)
         buffer = buffer_size(LEVELS * BRANCHES * channels)
         scratch = 2 * buffer + buffer_size(BRANCHES * channels)
-        cycles = 2 * min(rows.kernel, rows.size) * min(columns.kernel, columns.size)
+        cycles = 2 * taps
     else:
         # Neighbouring tiles repeat the sums that they share, so a tile is a few windows wide.
         channels = share(channels, max(SUMS // (4 * columns.reach), LANES), LANES)
         width = share(width, (SUMS // channels - columns.reach) // columns.stride + 1)
         buffer = buffer_size(((width - 1) * columns.stride + columns.reach) * channels)
-        scratch = (2 + rows.kernel) * buffer
-        cycles = rows.kernel * min(columns.stride, columns.reach) + columns.kernel
+        scratch = (2 if has_lines(layout_of(x)) else 2 + rows.kernel) * buffer
+        cycles = 2 * rows.kernel * columns.stride + columns.kernel
     job = {
         "x": layout_of(x),
         "y": layout_of(y),

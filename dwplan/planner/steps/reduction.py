@@ -13,6 +13,7 @@ from dwplan.planner.steps.grid import (
     buffer_size,
     chained,
     grid_step,
+    has_lines,
     in_memory_order,
     joint_axes,
     layout_of,
@@ -75,7 +76,7 @@ def _passes(
         strides = zip(runs.strides, y_layout["strides"], strict=True)
         later += _passes(list(zip(runs.shape, strides, strict=True)), runs, (y,), maximum, scale)
         job |= {"y": layout_of(runs), "scale": 1.0}
-    in_place = x.dtype == FLOAT32 and x_layout["strides"][3] == 4
+    in_place = has_lines(x_layout)
     most = CHANNELS if in_place else TILE // run
     if not later:  # with no runs to share out, threads share the channels
         most = min(most, -(-channels // 2))
@@ -83,6 +84,6 @@ def _passes(
     buffer = buffer_size(min(run, PARTIALS) * tile)
     job |= {"maximum": maximum, "moments": len(small) > 1, "buffer_size": buffer}
     scratch = 4 * buffer + (0 if in_place else buffer_size(run * tile))
-    cycles = 1.5 if in_place else 4
+    cycles = 2 if in_place else 4
     step = grid_step("reduce", job, tuple(operands), shape, (1, 1, run, tile), cycles, scratch)
     return [step, *later]

@@ -82,7 +82,7 @@ def resize_steps(x: Slot, y: Slot, rows: Taps, columns: Taps) -> list[LoopStep] 
     scratch = (2 + ring_rows) * buffer_size(length)
     scratch += shuffles * -(-length // LANES) * column_taps * SHUFFLE_SIZE
     along = 2 * column_taps * (1 if shuffles else -(-LANES // run))
-    cycles = 1 + row_taps + along * min(height / y.shape[1], row_taps)
+    cycles = 3 + row_taps + along * min(height / y.shape[1], row_taps)
     # A table of shuffles serves one range of columns, so its tiles come together.
     order = (2, 0, 3, 1) if shuffles else IN_ORDER
     operands = (x, y, *_tables(rows), *_tables(columns))
