@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dwplan.planner.steps.step import LoopStep
+from dwplan.planner.views import ceil_div
 from dwplan.spec.slots import Shape, Slot
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
@@ -78,15 +79,15 @@ def dense_like(x: Slot, shape: Shape | None = None) -> Slot:
 
 def buffer_size(reals: int) -> int:
     """The bytes of the whole vectors that hold them."""
-    return -(-reals // LANES) * VECTOR_BYTES
+    return ceil_div(reals, LANES) * VECTOR_BYTES
 
 
 def share(size: int, most: int, multiple: int = 1) -> int:
     """The length of near-equal pieces of about `most` or less, of which there is at least one."""
     if size <= most:
         return size
-    pieces = -(-size // max(most, 1))
-    return min(-(-size // (pieces * multiple)) * multiple, size)
+    pieces = ceil_div(size, max(most, 1))
+    return min(ceil_div(size, pieces * multiple) * multiple, size)
 
 
 def grid_step(
@@ -103,7 +104,7 @@ def grid_step(
     job["grid"] = {"shape": shape, "tile": tile, "order": order}
     tiles = 1
     for size, length in zip(shape, tile, strict=True):
-        tiles *= -(-size // length)
+        tiles *= ceil_div(size, length)
         cycles *= size
     return LoopStep(loop, job, operands, tiles, cycles / LANES, scratch_size)
 

@@ -17,6 +17,7 @@ from dwplan.planner.steps.grid import (
 )
 from dwplan.planner.steps.reduction import reduce_steps
 from dwplan.planner.steps.step import LoopStep
+from dwplan.planner.views import ceil_div
 from dwplan.spec.problem import Axis
 from dwplan.spec.slots import Slot
 
@@ -65,7 +66,7 @@ def pool_steps(
         "large": large,
         "buffer_size": buffer,
     }
-    cycles *= -(-LANES // channels)
+    cycles *= ceil_div(LANES, channels)
     return [grid_step("pool", job, (x, y), y.shape, (1, 1, width, channels), cycles, scratch)]
 
 

@@ -23,6 +23,7 @@ from dwplan.planner.steps.grid import (
     share,
 )
 from dwplan.planner.steps.step import LoopStep
+from dwplan.planner.views import ceil_div
 from dwplan.spec.expression import Operand
 from dwplan.spec.slots import Slot
 
@@ -72,14 +73,14 @@ def _passes(
     job = {"x": x_layout, "y": y_layout, "centre": y_layout, "scale": scale}
     operands, later = [x, *small], []
     for number, y in enumerate(small[:2] if run < terms else (), start=1):
-        runs = operands[number] = Slot.new((first, second, -(-terms // run), channels), FLOAT32)
+        runs = operands[number] = Slot.new((first, second, ceil_div(terms, run), channels), FLOAT32)
         strides = zip(runs.strides, y_layout["strides"], strict=True)
         later += _passes(list(zip(runs.shape, strides, strict=True)), runs, (y,), maximum, scale)
         job |= {"y": layout_of(runs), "scale": 1.0}
     in_place = has_lines(x_layout)
     most = CHANNELS if in_place else TILE // run
     if not later:  # with no runs to share out, threads share the channels
-        most = min(most, -(-channels // 2))
+        most = min(most, ceil_div(channels, 2))
     tile = share(channels, max(most, LANES), LANES)
     buffer = buffer_size(min(run, PARTIALS) * tile)
     job |= {"maximum": maximum, "moments": len(small) > 1, "buffer_size": buffer}

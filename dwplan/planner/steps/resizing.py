@@ -20,6 +20,7 @@ from dwplan.planner.steps.grid import (
     share,
 )
 from dwplan.planner.steps.step import LoopStep
+from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Operand
 from dwplan.spec.slots import Slot
@@ -80,8 +81,8 @@ def resize_steps(x: Slot, y: Slot, rows: Taps, columns: Taps) -> list[LoopStep] 
         "buffer_size": buffer_size(length),
     }
     scratch = (2 + ring_rows) * buffer_size(length)
-    scratch += shuffles * -(-length // LANES) * column_taps * SHUFFLE_SIZE
-    along = 2 * column_taps * (1 if shuffles else -(-LANES // run))
+    scratch += shuffles * ceil_div(length, LANES) * column_taps * SHUFFLE_SIZE
+    along = 2 * column_taps * (1 if shuffles else ceil_div(LANES, run))
     cycles = 3 + row_taps + along * min(height / y.shape[1], row_taps)
     # A table of shuffles serves one range of columns, so its tiles come together.
     order = (2, 0, 3, 1) if shuffles else IN_ORDER
