@@ -143,8 +143,8 @@ class Draft(ABC):
         """What a tile needs at most, whatever the strides and type of the arrays turn out to be."""
 
     @abstractmethod
-    def steps(self) -> list[Shrink]:
-        """How to shrink a whole view into a tile, the most harmless step first."""
+    def shrinks(self) -> list[Shrink]:
+        """How to shrink a whole view into a tile, the most harmless way first."""
 
     def scratch(self, height: int, width: int, units: int, /) -> int:
         return sum(self.buffers(height, width, units))
@@ -157,7 +157,7 @@ class Draft(ABC):
     def cut(self, channels_per_unit: int, order: tuple[int, int, int]) -> tuple[Tiling, Buffers]:
         """Shrink a whole view to a tile. `order` lists the axes of its loops, outermost first."""
         whole = [self.rows.length, self.columns.length, self.units]
-        height, width, units = shrink(whole, self.steps(), (self.rows.unit, self.columns.unit, 1))
+        height, width, units = shrink(whole, self.shrinks(), (self.rows.unit, self.columns.unit, 1))
         rows, columns = self.rows._replace(size=height), self.columns._replace(size=width)
         tiling = Tiling(rows, columns, units * channels_per_unit, order)
         return tiling, self.buffers(height, width, units)

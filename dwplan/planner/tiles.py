@@ -115,7 +115,7 @@ class Shrink(NamedTuple):
 
 
 def shrink(
-    sizes: list[int], steps: Iterable[Shrink], units: tuple[int, int, int] = (1, 1, 1)
+    sizes: list[int], shrinks: Iterable[Shrink], units: tuple[int, int, int] = (1, 1, 1)
 ) -> list[int]:
     """Shrink a tile of [rows, columns, channels].
 
@@ -123,7 +123,7 @@ def shrink(
     It is a multiple of the axis's unit, unless it is less than one.
     """
     whole = list(sizes)
-    for axis, least, measure, limit in steps:
+    for axis, least, measure, limit in shrinks:
         if sizes[axis] <= least or (large := measure(*sizes)) <= limit:
             continue
         size, sizes[axis] = sizes[axis], least

@@ -80,8 +80,8 @@ def plan_unfold(
         return height * width / problem.pixels
 
     part = tile_work_limit(cycles)
-    steps = [Shrink(ROWS, 1, work, part), Shrink(COLUMNS, _SHORTEST_ROW, work, part)]
-    height, width, _ = shrink([rows.out_size, columns.out_size, 1], steps)
+    shrinks = [Shrink(ROWS, 1, work, part), Shrink(COLUMNS, _SHORTEST_ROW, work, part)]
+    height, width, _ = shrink([rows.out_size, columns.out_size, 1], shrinks)
     transposes = channels_first and columns.stride <= 2
     transposes &= width >= _FEWEST_TRANSPOSED and length <= _LONGEST_TABLE
     scratch = Buffers(arranged=2 * LANE_MASK_BYTES * problem.taps, table=_TABLE_ENTRY * length)

@@ -219,20 +219,20 @@ class _Channels(Draft):
             table=stencil.table_bytes(lines, self.columns.axis.kernel),
         )
 
-    def steps(self) -> list[Shrink]:
-        steps = self._steps_with_loads() if self.loads else self._steps_in_place()
+    def shrinks(self) -> list[Shrink]:
+        shrinks = self._shrinks_with_loads() if self.loads else self._shrinks_in_place()
         if long_kernels.is_long(self.problem):
             height, width = self.rows.tap_step, self.strip * self.columns.tap_step
-            return steps + long_kernels.last_steps(self, height, width, 1)
+            return shrinks + long_kernels.last_steps(self, height, width, 1)
         return [
-            *steps,
+            *shrinks,
             Shrink(COLUMNS, max(self.strip, 2 * self.columns.halo), self.scratch, MOST_SCRATCH),
             Shrink(CHANNELS, 1, self.scratch, MOST_SCRATCH),
             Shrink(ROWS, 1, self.scratch, MOST_SCRATCH),
             Shrink(COLUMNS, 1, self.scratch, MOST_SCRATCH),
         ]
 
-    def _steps_in_place(self) -> list[Shrink]:
+    def _shrinks_in_place(self) -> list[Shrink]:
         """The executor joins tiles along their channels, so those are the cheapest to cut."""
         rows = self.rows
         band = cache_lines.rolling_band(self.problem) if self.rolls else BAND
@@ -252,7 +252,7 @@ class _Channels(Draft):
             Shrink(CHANNELS, 1, self.work, 1),
         ]
 
-    def _steps_with_loads(self) -> list[Shrink]:
+    def _shrinks_with_loads(self) -> list[Shrink]:
         """What is loaded should still be in a near cache when it is used."""
         rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
         vectors, strips = CROWDED_VECTORS if self.crowded else LOADED_VECTORS, LOADED_STRIPS

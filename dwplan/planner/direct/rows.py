@@ -165,7 +165,7 @@ class _Rows(Draft):
             table=stencil.table_bytes(problem.taps * problem.depth, self.rows.axis.kernel),
         )
 
-    def steps(self) -> list[Shrink]:
+    def shrinks(self) -> list[Shrink]:
         rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
         lanes, near = self.arithmetic.lanes, LEVEL_1_CACHE * (1 if self.loads else 2)
         fewest = min(max(self.problem.multiplier, lanes * self.transposed), self.units)

@@ -119,7 +119,7 @@ class _Product(Draft):
     def work(self, height: int, width: int, _: int) -> float:
         return super().work(height, width, 1) * self.channels / self.problem.out_channels
 
-    def steps(self) -> list[Shrink]:
+    def shrinks(self) -> list[Shrink]:
         rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
         # Weights that overflow the cache are fetched for every tile, so tiles are then larger.
         near = LEVEL_2_CACHE if self.weights_bytes > LEVEL_2_CACHE // 2 else _NEAR_SCRATCH

@@ -96,7 +96,7 @@ class _Winograd(Draft):
             table=_OFFSET_BYTES * (self.problem.depth + 1) + BLOCK_BYTES * count,
         )
 
-    def steps(self) -> list[Shrink]:
+    def shrinks(self) -> list[Shrink]:
         blocks = min(_TILE_PRODUCTS // self.products, panels.MOST_BLOCKS)
         return [
             Shrink(ROWS, self.rows.unit, self.blocks, blocks),
