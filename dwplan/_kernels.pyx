@@ -181,14 +181,14 @@ cdef double bytes_of(const Form* form, Py_ssize_t batch, cnp.dtype dtype) noexce
 
 
 cdef cnp.ndarray new_array(
-    Form form, Py_ssize_t batch, cnp.dtype dtype, size_t place_in_page, size_t place_in_line
+    Form form, Py_ssize_t batch, cnp.dtype dtype, double size,
+    size_t place_in_page, size_t place_in_line,
 ):
     """Like np.empty, but aligned: a vector that straddles two cache lines costs up to double.
 
     A large array also gets its place in a page. Allocators would give input and output the same
     one, where they share cache sets and loads seem to depend on recent stores.
     """
-    cdef double size = bytes_of(&form, batch, dtype)
     if form.axes[0] == 0:
         form.shape[0] = batch
     if size > 2.0 ** 52:
@@ -296,20 +296,21 @@ cdef class Executor:
         return <Py_ssize_t>max(min(batch * self.cycles_per_image / CYCLES_PER_THREAD, INT_MAX), 1)
 
     cdef cnp.ndarray new_output(self, cnp.ndarray x, Py_ssize_t batch, n_threads):
-        """Loops that realign their vectors want it to start as far into a cache line as `x`.
+        """A new output. For loops that realign, it starts as far into a cache line as `x` does.
 
-        Then the ends of a pixel share lines with other pixels. That hinders streaming, unless
-        pixels are long, and threads that divide the channels of the same pixels.
+        Neighbouring pixels then share a line. So it is not done where that would hinder streaming
+        stores, or where threads divide the channels of the same pixels.
         """
         cdef const Stage* stage = self.stages
         cdef size_t address = <size_t>cnp.PyArray_BYTES(x), offset = 0
         cdef Py_ssize_t threads, bands = batch * stage.counts[0] * stage.counts[1]
         cdef Py_ssize_t pixel = stage.job.channels * self.output_dtype.itemsize
         cdef double size = bytes_of(&self.y_form, batch, self.output_dtype)
-        if stage.job.direct.realigns and (size < LARGE_OUTPUT or pixel >= PAGE) and address % 16 == 0:
+        cdef bint hinders_streaming = size >= LARGE_OUTPUT and pixel < PAGE
+        if stage.job.direct.realigns and not hinders_streaming and address % 16 == 0:
             threads = n_threads or min(self.useful_threads(batch), omp_get_max_threads())
             offset = address % ALIGNMENT if bands >= 4 * (threads - 1) else 0
-        return new_array(self.y_form, batch, self.output_dtype, address + OUTPUT_LEAD, offset)
+        return new_array(self.y_form, batch, self.output_dtype, size, address + OUTPUT_LEAD, offset)
 
     cdef cnp.ndarray read_input(self, x):
         cdef cnp.ndarray array = x if cnp.PyArray_CheckExact(x) else arguments.array("x", x)

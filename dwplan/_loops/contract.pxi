@@ -54,8 +54,11 @@ REPORT = {
         "LONGEST_STRIP": LONGEST_STRIP,
         "ROLLING_STRIP": ROLLING_STRIP,
         "SHORT_STRIP": SHORT_STRIP,
+        "ALONG_VECTORS": ALONG_VECTORS,
         "WIDEST_CHUNK": WIDEST_CHUNK,
         "WIDEST_PANEL": WIDEST_PANEL,
+        "MOST_PIXELS": MOST_PIXELS,
+        "MANY_SUMS": MANY_SUMS,
     },
     "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile)},
     "scratch structs": {

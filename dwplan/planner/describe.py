@@ -125,9 +125,7 @@ def layer_summary(layer: Layer) -> list[str]:
     count = math.prod(len(spans.table) for spans in layer.spans)
     shape = " × ".join(f"{largest[axis]} {names[axis]}" for axis in layer.tiling.order)
     copies = f"{layer.offer.copies}, tile by tile" if layer.offer.copies else "none"
-    weights = "; the weights if x is off a cache line" * layer.offer.settings._asdict().get(
-        "realigns", False
-    )
+    weights = "; the weights if x is off a cache line" * layer.offer.copies_weights
     return fields(
         strategy=f"{layer.name}: {strategies.BY_NAME[layer.name].summary}",
         loops=loops(layer),

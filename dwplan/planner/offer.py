@@ -109,6 +109,7 @@ class Offer(NamedTuple):
     channel_lanes: int  # output channels in one vector
     always_store: bool = False
     always_load: bool = False
+    copies_weights: bool = False  # in each run whose input starts inside a cache line
     joins_channels: bool = False  # the loop gains from getting neighbouring tiles as one
     sideways: bool = False  # rows and columns trade places
 

@@ -10,8 +10,11 @@ MOST_STAGES = 8  # layers in one fused schedule
 LONGEST_STRIP = 14  # outputs, with 32 registers
 ROLLING_STRIP = 7  # outputs of a 3×3 strip, with 32 registers
 SHORT_STRIP = 6  # outputs of a strip whose kernel is one short line
+ALONG_VECTORS = 8  # in a strip that lies along a row
 WIDEST_CHUNK = 7  # taps whose weights are in registers at once
 WIDEST_PANEL = 4  # vectors of output channels, with 32 registers
+MOST_PIXELS = 10  # in the strip of a matrix product
+MANY_SUMS = 20  # vectors in its register tile, from which short sums get shorter strips
 
 # Bytes of scratch that are set aside for a struct of the loops, which must be no larger.
 CHUNK_BYTES = 24
@@ -23,8 +26,11 @@ CONSTANTS = {
     "LONGEST_STRIP": LONGEST_STRIP,
     "ROLLING_STRIP": ROLLING_STRIP,
     "SHORT_STRIP": SHORT_STRIP,
+    "ALONG_VECTORS": ALONG_VECTORS,
     "WIDEST_CHUNK": WIDEST_CHUNK,
     "WIDEST_PANEL": WIDEST_PANEL,
+    "MOST_PIXELS": MOST_PIXELS,
+    "MANY_SUMS": MANY_SUMS,
 }
 STRUCT_ROOM = {
     "Chunk": CHUNK_BYTES,

@@ -223,7 +223,7 @@ class _Channels(Draft):
         shrinks = self._shrinks_with_loads() if self.loads else self._shrinks_in_place()
         if long_kernels.is_long(self.problem):
             height, width = self.rows.tap_step, self.strip * self.columns.tap_step
-            return shrinks + long_kernels.last_steps(self, height, width, 1)
+            return shrinks + long_kernels.last_shrinks(self, height, width, 1)
         return [
             *shrinks,
             Shrink(COLUMNS, max(self.strip, 2 * self.columns.halo), self.scratch, MOST_SCRATCH),
@@ -320,6 +320,7 @@ class _Channels(Draft):
             group=problem.out_channels,
             channel_lanes=arithmetic.lanes,
             always_store=self.crowded,
+            copies_weights=self.realigned_bytes > 0,
             always_load=self.always_load,
             joins_channels=True,
             sideways=self.walk.sideways,

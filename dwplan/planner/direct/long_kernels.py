@@ -40,8 +40,8 @@ def slowdown(weights_bytes: int, rows: Cut) -> float:
     return min(max(weights_bytes / CACHED_WEIGHTS, 1), most)
 
 
-def last_steps(draft: Draft, height: int, width: int, pixels_per_vector: float) -> list[Shrink]:
-    """The end of `Draft.steps`. It takes `height` by `width` outputs to fill a register tile."""
+def last_shrinks(draft: Draft, height: int, width: int, pixels_per_vector: float) -> list[Shrink]:
+    """The end of `Draft.shrinks`. It takes `height` by `width` outputs to fill a register tile."""
     rows, columns = draft.rows, draft.columns
     pixel_cycles = max(draft.cycles / (draft.problem.pixels * draft.units), 1)  # for each unit
     pixels = math.ceil(min(FEWEST_VECTORS * pixels_per_vector, LONGEST_TILE / pixel_cycles))

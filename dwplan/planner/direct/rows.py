@@ -11,11 +11,10 @@ from dwplan.planner.direct.stencil import MOST_SCRATCH, SPREAD, STRIP
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
+from dwplan.planner.sizes import ALONG_VECTORS
 from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Shrink
 from dwplan.planner.views import ceil_div
-
-ALONG_VECTORS = 8  # in a strip along a row, as in along.pxi
 
 # Cycles, tuned on a Zen 4, a Zen 5 and a Xeon (Sapphire Rapids).
 SET_UP = 2 * TILE  # for each tile
@@ -179,7 +178,7 @@ class _Rows(Draft):
         def thinnest(height: int, width: int, _: int) -> int:
             return scratch(height, width, fewest)
 
-        steps = [
+        shrinks = [
             Shrink(ROWS, max(strip, 2 * rows.halo), thinnest, near),
             Shrink(COLUMNS, long_row, thinnest, near),
             Shrink(CHANNELS, fewest, scratch, near),
@@ -189,9 +188,9 @@ class _Rows(Draft):
         ]
         if long_kernels.is_long(self.problem):
             width = lanes * (ALONG_VECTORS if self.algorithm == Algorithm.ROWS_ALONG else 2)
-            return steps + long_kernels.last_steps(self, strip, width, lanes / self.interleave)
+            return shrinks + long_kernels.last_shrinks(self, strip, width, lanes / self.interleave)
         return [
-            *steps,
+            *shrinks,
             Shrink(COLUMNS, max(2 * lanes, columns.halo), scratch, LEVEL_2_CACHE),
             Shrink(ROWS, 1, scratch, MOST_SCRATCH),
             Shrink(CHANNELS, 1, scratch, MOST_SCRATCH),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import COPY, MULTIPLY_ADD, Request
-from dwplan.planner.sizes import WIDEST_PANEL
+from dwplan.planner.sizes import MANY_SUMS, MOST_PIXELS, WIDEST_PANEL
 from dwplan.planner.target import CACHE_LINE, KIB, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import Cut, Tiling
 from dwplan.planner.views import ceil_div
@@ -17,7 +17,6 @@ MOST_BLOCKS = 96  # of Winograd's in a tile
 _FEWEST_VIEW_COLUMNS = 16  # outputs across, for which Winograd gives a view its own tiles
 
 _SHORT_SUM = 32  # steps, up to which a strip's stores outlast the next strip's multiply-adds
-_MANY_SUMS = 20  # vectors in a register tile, from which short sums get shorter strips
 _HORIZONTAL_SUM_PAYS = 20  # products in each output, for each vector that is summed horizontally
 
 _LOOP_OVERHEAD = 1.03  # times the cycles of the multiply-adds alone
@@ -35,7 +34,7 @@ def _strip_length(panel: int, arithmetic: Arithmetic) -> int:
     """The pixels whose sums fit the registers, as multiply_1 to multiply_4 of product.pxi have."""
     if panel == 2 and arithmetic.registers < 32:
         return 4 if arithmetic.quads else 6
-    return {1: 10, 2: 10, 3: 8, 4: 6}[panel]
+    return {1: MOST_PIXELS, 2: MOST_PIXELS, 3: 8, 4: 6}[panel]
 
 
 def settings(
@@ -43,7 +42,7 @@ def settings(
 ) -> MatrixSettings:
     """The register tile for sums of so many steps."""
     strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
-    if short_sums and strip * panel >= _MANY_SUMS:
+    if short_sums and strip * panel >= MANY_SUMS:
         strip = ceil_div(2 * strip, 3)
     return MatrixSettings(panel, strip, short_sums, lanes_per_output, terms)
 
