@@ -156,8 +156,7 @@ def translated(module: Extension) -> Extension:
     return module
 
 
-plain_sources = [Path("dwplan/_kernels.pyx"), *sorted(Path("dwplan/onnx").glob("*.pyx"))]
 setup(
-    ext_modules=list(map(translated, [*loop_modules(), *map(plain_module, plain_sources)])),
+    ext_modules=list(map(translated, [*loop_modules(), plain_module(Path("dwplan/_kernels.pyx"))])),
     cmdclass={"build_ext": BuildExtensions},
 )

@@ -8,16 +8,7 @@ from cython.parallel cimport parallel
 from dwplan._loops.steps.step cimport StepLoop
 
 
-cdef extern from * nogil:
-    """
-    #ifdef _OPENMP
-    #define team_barrier() _Pragma("omp barrier")
-    #else
-    #define team_barrier()
-    #define omp_get_thread_num() 0
-    #define omp_get_num_threads() 1
-    #endif
-    """
+cdef extern from "openmp.h" nogil:
     void team_barrier()
     int omp_get_thread_num()
     int omp_get_num_threads()

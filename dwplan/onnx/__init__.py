@@ -1,16 +1,20 @@
-"""Run float convolutional networks from ONNX files.
+"""Read ONNX files into `dwplan.graph`.
 
-A file passes through `reader` and `simplify` once, and through `shapes`, `chains` and `lowering`
-once per input shape. That gives a `program`: a flat list of calls over one block of memory.
+`reader` checks a file and walks its nodes, and `operators` translates each of them.
 """
+
+from __future__ import annotations
 
 try:
     import onnx as _onnx  # noqa: F401
 except ImportError as error:
-    raise ImportError("dwplan.onnx needs the onnx extra: pip install 'dwplan[onnx]'") from error
+    raise ImportError(
+        "dwplan.onnx needs the onnx extra: run pip install '.[onnx]' in a clone of dwplan"
+    ) from error
 
-from dwplan.onnx.errors import UnsupportedModelError
-from dwplan.onnx.graph import Port
-from dwplan.onnx.model import Model, load
+from dwplan.graph.errors import UnsupportedModelError
+from dwplan.graph.model import Model
+from dwplan.graph.values import Port
+from dwplan.onnx.reader import load
 
 __all__ = ["Model", "Port", "UnsupportedModelError", "load"]

@@ -1,385 +1,459 @@
-"""ONNX's operators as short NumPy functions.
+"""ONNX's operators in terms of the graph's ops.
 
-A signature says what is supported. Inputs arrive by position and attributes by name, so one
-parameter serves an attribute that later opsets turned into an input. A `Literal` lists the values
-that an attribute may take.
+A function's signature says what is supported. Inputs arrive by position and attributes by name,
+so one parameter serves an attribute that later opsets turned into an input. A `Literal` lists the
+values that an attribute may take.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from dwplan.onnx import sampling
-from dwplan.onnx.errors import UnsupportedModelError
-from dwplan.onnx.layers import Layer, read_conv
+from dwplan.graph.builder import GraphBuilder
+from dwplan.graph.errors import UnsupportedModelError
+from dwplan.graph.ops import movement, reductions, resize, views
+from dwplan.graph.ops.convolution import ComputedConvolution, Filter
+from dwplan.graph.ops.op import Value, one_type
+from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.products import MatMul
+from dwplan.graph.ops.reductions import Axes
+from dwplan.graph.ops.slides import Slide
 from dwplan.spec.arguments import Array
 
-Ints: TypeAlias = Array | Sequence[int]
-Out: TypeAlias = Array | None
+Ints: TypeAlias = Value | Sequence[int] | None
+Sizes: TypeAlias = Sequence[int] | None
+AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
+Translation: TypeAlias = Callable[..., Value | list[Value]]
 
+OPERATORS: dict[str, Translation] = {}
 
-def _ints(values: Ints) -> list[int]:
-    return [int(value) for value in np.ravel(values)]
 
+def translates(name: str) -> Callable[[Translation], Translation]:
+    return lambda function: OPERATORS.setdefault(name, function)
 
-# Elementwise. Each writes to `out` if it is given.
 
+def _ints(g: GraphBuilder, values: Ints) -> Value:
+    """An empty list stands for one that is left out."""
+    return values if isinstance(values, Value) else g.constant(values or (), np.int64)
 
-def _from_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands, out=None: ufunc(*operands, out=out)
 
+# Elementwise
 
-def _folding(ufunc: np.ufunc) -> Callable[..., Any]:
-    def fold(first: Array, *others: Array, out: Out = None) -> Any:
-        if not others:
-            return np.positive(first, out=out)
-        return functools.reduce(functools.partial(ufunc, out=out), others, first)
+# Operators that are one function of spec/expression.py, and have no attributes.
+_FUNCTIONS = {
+    "Abs": "absolute",
+    "Add": "add",
+    "Ceil": "ceil",
+    "Div": "divide",
+    "Equal": "equal",
+    "Erf": "erf",
+    "Exp": "exp",
+    "Floor": "floor",
+    "HardSwish": "hardswish",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Pow": "power",
+    "PRelu": "prelu",
+    "Sigmoid": "sigmoid",
+    "Sqrt": "sqrt",
+    "Sub": "subtract",
+    "Tanh": "tanh",
+    "Where": "where",
+}
+_VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
 
-    return fold
 
+def _single(function: str) -> Translation:
+    return lambda g, *inputs: g.apply(function, *inputs)
 
-def divide(a: Array, b: Array, *, out: Out = None) -> Any:
-    if a.dtype.kind == "f":
-        return np.divide(a, b, out=out)
-    return np.floor_divide(a - np.fmod(a, b), b, out=out)  # integers round towards zero
 
+def _variadic(function: str) -> Translation:
+    return lambda g, *inputs: functools.reduce(functools.partial(g.apply, function), inputs)
 
-def relu(x: Array, *, out: Out = None) -> Any:
-    # With two bounds NumPy takes a vector loop, which np.maximum with a scalar does not.
-    return x.clip(0, np.inf if x.dtype.kind == "f" else None, out=out)
 
+OPERATORS |= {name: _single(function) for name, function in _FUNCTIONS.items()}
+OPERATORS |= {name: _variadic(function) for name, function in _VARIADIC.items()}
 
-def leaky_relu(x: Array, *, alpha: Array | float = 0.01, out: Out = None) -> Any:
-    return np.add(np.minimum(x, 0) * alpha, relu(x), out=out)
 
+@translates("Relu")
+def _relu(g: GraphBuilder, x: Value) -> Value:
+    return g.clamp(x, 0.0, None)
 
-def prelu(x: Array, slope: Array, *, out: Out = None) -> Any:
-    return leaky_relu(x, alpha=slope, out=out)
 
+@translates("Clip")
+def _clip(g: GraphBuilder, x: Value, min: Any = None, max: Any = None) -> Value:
+    return g.clamp(x, min, max)
 
-def clip(x: Array, min: Any = None, max: Any = None, *, out: Out = None) -> Any:
-    return np.positive(x, out=out) if min is None and max is None else x.clip(min, max, out=out)
 
+@translates("LeakyRelu")
+def _leaky_relu(g: GraphBuilder, x: Value, *, alpha: float = 0.01) -> Value:
+    return g.apply("prelu", x, alpha)
 
-def sigmoid(x: Array, *, out: Out = None) -> Any:
-    exponential = np.exp(np.negative(x, out=out), out=out)
-    return np.reciprocal(np.add(exponential, x.dtype.type(1), out=out), out=out)
 
+@translates("HardSigmoid")
+def _hard_sigmoid(g: GraphBuilder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return g.clamp(g.apply("add", g.apply("multiply", x, alpha), beta), 0.0, 1.0)
 
-def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5, out: Out = None) -> Any:
-    return np.add(np.multiply(x, alpha, out=out), beta, out=out).clip(0, 1, out=out)
 
+@translates("Swish")
+def _swish(g: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.apply("multiply", x, g.apply("sigmoid", _times(g, x, alpha)))
 
-def hard_swish(x: Array, *, out: Out = None) -> Any:
-    return np.multiply(x, hard_sigmoid(x, alpha=1 / 6, out=out), out=out)
 
+@translates("Gelu")
+def _gelu(g: GraphBuilder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
+    return g.gelu(x, approximate == "tanh")
 
-def swish(x: Array, *, alpha: float = 1.0, out: Out = None) -> Any:
-    return np.multiply(x, sigmoid(x * alpha, out=out), out=out)
 
+@translates("Cast")
+def _cast(
+    g: GraphBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return g.cast(x, tensor_dtype_to_np_dtype(to))  # the other attributes are for 8-bit floats
 
-# Shape-preserving. Each writes to `out` if it is given.
 
+def _times(g: GraphBuilder, x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    real = x if x.dtype.kind == "f" else g.cast(x, np.dtype(np.float64))
+    return g.cast(g.apply("multiply", real, factor), x.dtype)
 
-def normalisation_as_affine(
-    scale: Array, shift: Array, mean: Array, variance: Array, *, epsilon: float = 1e-5, **_: Any
-) -> tuple[Array, Array]:
-    gain = scale / np.sqrt(variance.astype(np.float64) + epsilon)
-    return gain, shift - mean * gain
 
+# Layers
 
-def batch_normalization(
-    x: Array,
-    *statistics: Array,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,  # only matters in training
-    training_mode: Literal[0] = 0,
-    out: Out = None,
-) -> Any:
-    gain, shift = (
-        term.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 2))
-        for term in normalisation_as_affine(*statistics, epsilon=epsilon)
-    )
-    return np.add(np.multiply(x, gain, out=out), shift, out=out)
 
-
-def softmax_axes(rank: int, axis: int = -1, spans_later_axes: bool = False) -> tuple[int, ...]:
-    first = range(rank)[axis]
-    return tuple(range(first, rank if spans_later_axes else first + 1))
-
-
-def softmax(x: Array, *, axis: int = -1, spans_later_axes: bool = False, out: Out = None) -> Any:
-    axes = softmax_axes(x.ndim, axis, spans_later_axes)
-    y = np.exp(np.subtract(x, x.max(axes, keepdims=True), out=out), out=out)
-    total = y.sum(axes, np.promote_types(y.dtype, np.float32), keepdims=True)
-    return np.divide(y, total, out=y)
-
-
-# Views. None of them reads an element, unless a reshape has to copy.
-
-
-def identity(x: Array) -> Array:
-    return x
-
-
-def dropout(x: Array, ratio: Any = None, is_training: Any = False, *, seed: int = 0) -> Array:
-    if is_training:
-        raise UnsupportedModelError("training_mode is set")
-    return x
-
-
-def reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
-    sizes = enumerate(_ints(shape))
-    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in sizes])
-
-
-def flatten(x: Array, *, axis: int = 1) -> Array:
-    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-
-
-def transpose(x: Array, *, perm: Sequence[int] | None = None) -> Array:
-    return x.transpose(perm)
-
-
-def squeeze(x: Array, axes: Ints | None = None) -> Array:
-    return x.squeeze(None if axes is None else tuple(_ints(axes)))
-
-
-def unsqueeze(x: Array, axes: Ints) -> Array:
-    return np.expand_dims(x, _ints(axes))
-
-
-def expand(x: Array, shape: Ints) -> Array:
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, _ints(shape)))
-
-
-def slices(
-    shape: Sequence[int],
-    starts: Ints,
-    ends: Ints,
-    axes: Ints | None = None,
-    steps: Ints | None = None,
-) -> tuple[slice, ...]:
-    index = [slice(None)] * len(shape)
-    axes = range(len(starts)) if axes is None else axes
-    steps = [1] * len(starts) if steps is None else steps
-    for start, end, axis, step in zip(*map(_ints, (starts, ends, axes, steps)), strict=True):
-        # Going backwards from before the axis, ONNX starts at its first element and Python doesn't.
-        index[axis] = slice(max(start, -shape[axis]), end, step)
-    return tuple(index)
-
-
-def slice_(
-    x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
-) -> Array:
-    return x[slices(x.shape, starts, ends, axes, steps)]
-
-
-def split(x: Array, split: Ints | None = None, *, num_outputs: int, axis: int = 0) -> list[Array]:
-    size = x.shape[axis]
-    sizes = [-(-size // num_outputs)] * num_outputs if split is None else _ints(split)
-    if split is not None and (sum(sizes) != size or min(sizes) < 0 or len(sizes) != num_outputs):
-        raise ValueError(f"{sizes} does not cut an axis of {size} into {num_outputs} parts")
-    return np.split(x, np.cumsum(sizes[:-1], dtype=int), axis)
-
-
-# The rest.
-
-
-def conv(x: Array, *weights: Array, n_threads: int | None = None, **attributes: Any) -> Array:
-    return read_conv(*weights, **attributes)(x, n_threads)
-
-
-def layer(x: Array, *, layer: Layer) -> Array:
-    return layer(x)
-
-
-def gemm(
-    a: Array,
-    b: Array,
-    c: Array | None = None,
+def _slides(kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: AutoPad) -> Any:
+    """Without `kernel` its sizes are 0, for the weights to fill in."""
+    rank = len(kernel or strides or dilations or ()) or len(pads or ()) // 2
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
+    if not len(strides) == len(dilations) == len(pads) / 2 == rank:
+        raise ValueError(f"strides, dilations and pads do not all suit a kernel of {kernel}")
+    if min(1, 1, *(kernel or ()), *strides, *dilations) < 1 or min(pads, default=0) < 0:
+        raise ValueError("a kernel size, stride or dilation is below 1, or a pad is below 0")
+    same: Any = {"SAME_UPPER": "after", "SAME_LOWER": "before"}.get(auto_pad)
+    axes = zip(kernel or [0] * rank, strides, dilations, pads[:rank], pads[rank:], strict=True)
+    return tuple(Slide(*axis, same) for axis in axes)
+
+
+@translates("Conv")
+def _conv(
+    g: GraphBuilder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    kernel_shape: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+) -> Value:
+    if not (kernel_shape or strides or dilations or pads):
+        if not (rank := weights.rank or x.rank):
+            raise UnsupportedModelError("nothing says how many axes its kernel has")
+        strides = [1] * (rank - 2)
+    layer = ComputedConvolution(_slides(kernel_shape, strides, dilations, pads, auto_pad), group)
+    given = [weights] if bias is None else [weights, bias]
+    arrays = [value.data for value in given if value.data is not None]
+    if len(arrays) < len(given):
+        return g.add(layer, x, *given)
+    one_type([x, *given])
+    return g.add(layer.with_weights(*arrays), x)
+
+
+@translates("MatMul")
+def _matmul(g: GraphBuilder, a: Value, b: Value, *, _transposed: bool = False) -> Value:
+    matrix = b.data
+    if matrix is None or matrix.ndim != 2 or one_type([a, b]).kind != "f" or not matrix.size:
+        return g.add(MatMul(), a, g.add(views.Transpose(), b) if _transposed else b)
+    return g.convolve(a, Filter.of(matrix if _transposed else matrix.T, None))
+
+
+@translates("Gemm")
+def _gemm(
+    g: GraphBuilder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> Any:
-    # `a` may have any rank, and only its last two axes are transposed.
-    y = (a.swapaxes(-1, -2) if transA and a.ndim > 1 else a) @ (b.T if transB else b)
-    y = y if alpha == 1 else y * alpha
-    if c is not None and beta:
-        y = y + np.broadcast_to(c if beta == 1 else c * beta, np.shape(y))
-    return y.astype(a.dtype, copy=False)
+) -> Value:
+    if transA:  # exporters give `a` any rank, and then mean only its last two axes
+        *stack, rows, columns = range(a.rank or 2) if a.rank != 1 else (0, 0)
+        a = a if a.rank == 1 else g.add(views.Transpose((*stack, columns, rows)), a)
+    y = _matmul(g, a, b, _transposed=bool(transB))
+    assert isinstance(y, Value)
+    if c is None or not beta:
+        return _times(g, y, alpha)
+    if c.data is not None and c.data.ndim == 2 and len(c.data) == 1:
+        c = g.reshape(c, [-1])
+    return g.apply("add", _times(g, y, alpha), _times(g, c, beta))
 
 
-def reduce_mean(
-    x: Array, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Array:
-    listed = [] if axes is None else _ints(axes)
-    if not listed and noop_with_empty_axes:
-        return x
-    reduced = sorted({range(x.ndim)[axis] for axis in listed or range(x.ndim)})
-    # NumPy adds along outer axes one element at a time. Axis by axis, those sums stay short.
-    total = x
-    for axis in reduced:
-        total = np.add.reduce(total, axis, np.promote_types(x.dtype, np.float32), keepdims=True)
-    mean = np.asarray(total / math.prod(x.shape[axis] for axis in reduced), x.dtype)
-    return mean if keepdims else mean.squeeze(tuple(reduced))
-
-
-def _image_axes(x: Array) -> tuple[int, ...]:
-    if 0 in x.shape[2:]:
-        raise ValueError("its input has no pixels")
-    return tuple(range(2, x.ndim))
-
-
-def global_average_pool(x: Array) -> Array:
-    return reduce_mean(x, _image_axes(x), noop_with_empty_axes=1)
-
-
-def global_max_pool(x: Array) -> Any:
-    return x.max(_image_axes(x), keepdims=True)
-
-
-def arg_max(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
-    index = (np.flip(x, axis) if select_last_index else x).argmax(axis, keepdims=bool(keepdims))
-    return np.asarray(x.shape[axis] - 1 - index if select_last_index else index, np.int64)
-
-
-def pad_widths(rank: int, pads: Ints, axes: Ints | None = None) -> Array:
-    """(before, after) for each axis."""
-    widths = np.zeros((rank, 2), int)
-    widths[slice(None) if axes is None else _ints(axes)] = np.reshape(pads, (2, -1)).T
-    return widths
-
-
-def pad(
-    x: Array,
-    pads: Ints,
-    value: Any = None,
-    axes: Ints | None = None,
+@translates("MaxPool")
+def _max_pool(
+    g: GraphBuilder,
+    x: Value,
     *,
-    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
-) -> Any:
-    widths = pad_widths(x.ndim, pads, axes)
-    if (x.shape + widths.sum(1) < 0).any():
-        raise ValueError(f"pads of {_ints(pads)} remove more than all of {x.shape}")
-    kept = tuple(slice(max(-before, 0), min(after, 0) or None) for before, after in widths)
-    if mode == "constant":  # a negative pad may reach into the padding of the other side
-        return np.pad(x, widths.clip(0), constant_values=0 if value is None else value)[kept]
-    return np.pad(x[kept], widths.clip(0), mode)
+    kernel_shape: Sequence[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,  # only orders the indices, an output that is refused
+) -> Value:
+    slides = _slides(kernel_shape, strides, dilations, pads, auto_pad)
+    return g.add(Pool("max", slides, bool(ceil_mode)), x)
 
 
-def concat(*parts: Array, axis: int) -> Array:
-    return np.concatenate(parts, axis)
+@translates("AveragePool")
+def _average_pool(
+    g: GraphBuilder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Value:
+    slides = _slides(kernel_shape, strides, dilations, pads, auto_pad)
+    return g.add(
+        Pool("mean_with_padding" if count_include_pad else "mean", slides, bool(ceil_mode)), x
+    )
 
 
-def gather(x: Array, indices: Array, *, axis: int = 0) -> Any:
-    return x.take(indices, axis)
+@translates("Resize")
+def _resize(
+    g: GraphBuilder,
+    x: Value,
+    roi: Value | None = None,  # only crops in a coordinate mode that is refused
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    mode: resize.Method = "nearest",
+    coordinate_transformation_mode: resize.Coordinates = "half_pixel",
+    nearest_mode: resize.Rounding = "round_prefer_floor",
+    keep_aspect_ratio_policy: resize.AspectRatio = "stretch",
+    axes: Sizes = None,
+    antialias: int = 0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,  # only serves `roi`
+) -> Value:
+    op = resize.Resize(
+        mode,
+        coordinate_transformation_mode,
+        nearest_mode,
+        keep_aspect_ratio_policy,
+        tuple(axes) if axes else None,
+        bool(antialias),
+        cubic_coeff_a,
+        bool(exclude_outside),
+    )
+    return g.add(op, x, _ints(g, scales), _ints(g, sizes))
 
 
-def shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+# Normalisations and reductions
 
 
-def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return x.astype(tensor_dtype_to_np_dtype(to))  # the other attributes are for 8-bit floats
+@translates("BatchNormalization")
+def _batch_norm(
+    g: GraphBuilder,
+    x: Value,
+    scale: Value,
+    shift: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,  # only matters in training
+    training_mode: Literal[0] = 0,
+) -> Value:
+    return g.batch_norm(x, scale, shift, mean, variance, epsilon)
 
 
-def constant(
+@translates("InstanceNormalization")
+def _instance_norm(
+    g: GraphBuilder, x: Value, scale: Value, shift: Value, *, epsilon: float = 1e-5
+) -> Value:
+    z = g.with_known_rank(x)
+    op = reductions.Normalize(Axes(2, onwards=True), epsilon)
+    return g.shaped_like(g.add(op, z, g.per_channel(scale, z), g.per_channel(shift, z)), x)
+
+
+@translates("LayerNormalization")
+def _layer_norm(
+    g: GraphBuilder,
+    x: Value,
+    scale: Value,
+    shift: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> Value:
+    op = reductions.Normalize(Axes(axis, onwards=True), epsilon)
+    return g.add(op, x, scale, shift or g.constant(0, x.dtype))
+
+
+@translates("Softmax")
+def _softmax(g: GraphBuilder, x: Value, *, axis: int = -1, _onwards: bool = False) -> Value:
+    return g.add(reductions.Softmax(Axes(axis, _onwards)), x)
+
+
+@translates("ReduceMean")
+def _reduce_mean(
+    g: GraphBuilder,
+    x: Value,
+    axes: Ints = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Value:
+    op = reductions.Reduce("mean", bool(keepdims), "none" if noop_with_empty_axes else "all")
+    return g.add(op, x, _ints(g, axes))
+
+
+@translates("GlobalAveragePool")
+def _global_average_pool(g: GraphBuilder, x: Value) -> Value:
+    return g.add(reductions.Reduce("mean", default="pixels"), x, _ints(g, None))
+
+
+@translates("GlobalMaxPool")
+def _global_max_pool(g: GraphBuilder, x: Value) -> Value:
+    return g.add(reductions.Reduce("max", default="pixels"), x, _ints(g, None))
+
+
+@translates("ArgMax")
+def _arg_max(
+    g: GraphBuilder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    return g.add(reductions.ArgMax(axis, bool(keepdims), bool(select_last_index)), x)
+
+
+# Shapes and indices
+
+
+@translates("Identity")
+def _identity(g: GraphBuilder, x: Value) -> Value:
+    return x
+
+
+@translates("Dropout")
+def _dropout(
+    g: GraphBuilder, x: Value, ratio: Any = None, training: Value | None = None, *, seed: int = 0
+) -> Value:
+    if training and (training.data is None or training.data.any()):
+        raise UnsupportedModelError("training_mode is set, or is only known in a run")
+    return x
+
+
+@translates("Reshape")
+def _reshape(g: GraphBuilder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    return g.add(views.Reshape(not allowzero), x, shape)
+
+
+@translates("Flatten")
+def _flatten(g: GraphBuilder, x: Value, *, axis: int = 1) -> Value:
+    return g.add(views.Flatten(axis), x)
+
+
+@translates("Transpose")
+def _transpose(g: GraphBuilder, x: Value, *, perm: Sizes = None) -> Value:
+    return g.add(views.Transpose(None if perm is None else tuple(perm)), x)
+
+
+@translates("Squeeze")
+def _squeeze(g: GraphBuilder, x: Value, axes: Ints = None) -> Value:
+    return g.add(views.Squeeze(), x, _ints(g, axes))
+
+
+@translates("Unsqueeze")
+def _unsqueeze(g: GraphBuilder, x: Value, axes: Ints) -> Value:
+    return g.add(views.Unsqueeze(), x, _ints(g, axes))
+
+
+@translates("Expand")
+def _expand(g: GraphBuilder, x: Value, shape: Value) -> Value:
+    return g.add(views.Expand(), x, shape)
+
+
+@translates("Slice")
+def _slice(
+    g: GraphBuilder, x: Value, starts: Ints, ends: Ints, axes: Ints = None, steps: Ints = None
+) -> Value:
+    return g.add(views.Slice(), x, *(_ints(g, each) for each in (starts, ends, axes, steps)))
+
+
+@translates("Split")
+def _split(
+    g: GraphBuilder, x: Value, split: Ints = None, *, num_outputs: int, axis: int = 0
+) -> list[Value]:
+    sizes = _ints(g, split)
+    return [g.add(views.Split(axis, index, num_outputs), x, sizes) for index in range(num_outputs)]
+
+
+@translates("Pad")
+def _pad(
+    g: GraphBuilder,
+    x: Value,
+    pads: Ints,
+    value: Value | float | None = None,
+    axes: Ints = None,
+    *,
+    mode: movement.PadMode = "constant",
+) -> Value:
+    filling = value if isinstance(value, Value) else g.constant(value or 0, x.dtype)
+    return g.add(movement.Pad(mode), x, filling, _ints(g, pads), _ints(g, axes))
+
+
+@translates("Concat")
+def _concat(g: GraphBuilder, *parts: Value, axis: int) -> Value:
+    return g.add(movement.Concat(axis), *parts)
+
+
+@translates("Gather")
+def _gather(g: GraphBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    return g.add(movement.Gather(axis), x, indices)
+
+
+@translates("Shape")
+def _shape(g: GraphBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return g.add(movement.ShapeOf(start, end), x)
+
+
+@translates("Constant")
+def _constant(
+    g: GraphBuilder,
     *,
     value: Array | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
-    value_ints: Sequence[int] | None = None,
-) -> Array:
+    value_ints: Sizes = None,
+) -> Value:
     if value is not None:
-        return value
+        return g.constant(value)
     if value_float is None and value_floats is None:
-        return np.array(value_ints if value_int is None else value_int, np.int64)
-    return np.array(value_floats if value_float is None else value_float, np.float32)
+        return g.constant(value_ints if value_int is None else value_int, np.int64)
+    return g.constant(value_floats if value_float is None else value_float, np.float32)
 
 
-def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Array:
-    return np.broadcast_to(np.float32(0) if value is None else value.reshape(()), _ints(shape))
-
-
-class Operator(NamedTuple):
-    function: Callable[..., Any]
-    kind: Literal["elementwise", "preserving", "view", "sampling", "general"] = "general"
-    shaping_inputs: slice = slice(0)  # the inputs whose values decide the shape of the result
-    signature: Callable[..., Any] | None = None  # lists the attributes, if `function` doesn't
-
-    def compute(self, *operands: Array | None, **attributes: Any) -> list[Array]:
-        result = self.function(*operands, **attributes)
-        if self.kind == "sampling":
-            result = result.apply(operands[0])
-        return result if isinstance(result, list) else [np.asarray(result)]
-
-
-_LATER = slice(1, None)
-
-OPERATORS = {
-    "Abs": Operator(_from_ufunc(np.abs), "elementwise"),
-    "Add": Operator(_from_ufunc(np.add), "elementwise"),
-    "Ceil": Operator(_from_ufunc(np.ceil), "elementwise"),
-    "Clip": Operator(clip, "preserving"),
-    "Div": Operator(divide, "elementwise"),
-    "Exp": Operator(_from_ufunc(np.exp), "elementwise"),
-    "Floor": Operator(_from_ufunc(np.floor), "elementwise"),
-    "HardSigmoid": Operator(hard_sigmoid, "elementwise"),
-    "HardSwish": Operator(hard_swish, "elementwise"),
-    "LeakyRelu": Operator(leaky_relu, "elementwise"),
-    "Max": Operator(_folding(np.maximum), "elementwise"),
-    "Min": Operator(_folding(np.minimum), "elementwise"),
-    "Mul": Operator(_from_ufunc(np.multiply), "elementwise"),
-    "Neg": Operator(_from_ufunc(np.negative), "elementwise"),
-    "PRelu": Operator(prelu, "elementwise"),
-    "Relu": Operator(relu, "elementwise"),
-    "Sigmoid": Operator(sigmoid, "elementwise"),
-    "Sqrt": Operator(_from_ufunc(np.sqrt), "elementwise"),
-    "Sub": Operator(_from_ufunc(np.subtract), "elementwise"),
-    "Sum": Operator(_folding(np.add), "elementwise"),
-    "Swish": Operator(swish, "elementwise"),
-    "Tanh": Operator(_from_ufunc(np.tanh), "elementwise"),
-    "BatchNormalization": Operator(batch_normalization, "preserving"),
-    "Softmax": Operator(softmax, "preserving"),
-    "Dropout": Operator(dropout, "view", _LATER),
-    "Expand": Operator(expand, "view", _LATER),
-    "Flatten": Operator(flatten, "view"),
-    "Identity": Operator(identity, "view"),
-    "Reshape": Operator(reshape, "view", _LATER),
-    "Slice": Operator(slice_, "view", _LATER),
-    "Split": Operator(split, "view", _LATER),
-    "Squeeze": Operator(squeeze, "view", _LATER),
-    "Transpose": Operator(transpose, "view"),
-    "Unsqueeze": Operator(unsqueeze, "view", _LATER),
-    "AveragePool": Operator(sampling.average_pool, "sampling"),
-    "MaxPool": Operator(sampling.max_pool, "sampling"),
-    "Resize": Operator(sampling.resize, "sampling", _LATER),
-    "ArgMax": Operator(arg_max),
-    "Cast": Operator(cast),
-    "Concat": Operator(concat),
-    "Constant": Operator(constant),
-    "ConstantOfShape": Operator(constant_of_shape, shaping_inputs=slice(None)),
-    "Conv": Operator(conv, signature=read_conv),
-    "Equal": Operator(lambda a, b: a == b),
-    "Gather": Operator(gather),
-    "Gemm": Operator(gemm),
-    "GlobalAveragePool": Operator(global_average_pool),
-    "GlobalMaxPool": Operator(global_max_pool),
-    "MatMul": Operator(lambda a, b: a @ b),
-    "Pad": Operator(pad, shaping_inputs=_LATER),
-    "ReduceMean": Operator(reduce_mean, shaping_inputs=_LATER),
-    "Shape": Operator(shape),
-    "Where": Operator(lambda condition, a, b: np.where(condition, a, b)),
-    # Not ONNX's: what `simplify` makes of a Conv, Gemm or MatMul with constant weights.
-    "Layer": Operator(layer),
-}
+@translates("ConstantOfShape")
+def _constant_of_shape(g: GraphBuilder, shape: Value, *, value: Array | None = None) -> Value:
+    filling = g.constant(np.float32(0) if value is None else value.reshape(()))
+    return g.add(views.Expand(), filling, shape)

@@ -7,15 +7,12 @@ from typing import NamedTuple, cast
 
 from dwplan._kernels import ProgramExecutor
 from dwplan.cpu.isa import step_loops
+from dwplan.planner.thresholds import CYCLES_PER_BARRIER, CYCLES_PER_SLICE, CYCLES_PER_THREAD
 from dwplan.runtime.arena import Arenas, place_buffers
 from dwplan.runtime.steps import LayersStep, NumpyStep, Step
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Buffer, Slot
 
-# Cycles of work for each thread: that pay for waking it, and for a barrier once it is awake.
-CYCLES_PER_WAKING = 10_000
-CYCLES_PER_BARRIER = 3_000
-CYCLES_PER_LEG = 200_000_000  # between checks for Ctrl-C
 _MOST_THREADS = 1 << 20
 
 
@@ -48,11 +45,11 @@ class Program:
         for step, cycles in zip(steps, costs, strict=True):
             self._bind(step, min(int((cycles or 0) / CYCLES_PER_BARRIER) or 1, _MOST_THREADS))
         cycles = sum(filter(None, costs))
-        self.useful_threads = min(cycles / CYCLES_PER_WAKING, _MOST_THREADS)
+        self.useful_threads = min(cycles / CYCLES_PER_THREAD, _MOST_THREADS)
         self.legs = list(_legs(steps, costs))
         # Only a program of one leg is done with its arena when that leg ends.
         is_one_call = len(self.legs) == 1 and None not in costs
-        self.rounds_per_leg = int(is_one_call * CYCLES_PER_LEG / (cycles + 1)) or 1
+        self.rounds_per_leg = int(is_one_call * CYCLES_PER_SLICE / (cycles + 1)) or 1
 
     def _bind(self, step: Step, sharers: int) -> None:
         if isinstance(step, LayersStep):
@@ -84,15 +81,15 @@ def _legs(steps: Sequence[Step], costs: Sequence[float | None]) -> Iterator[Leg 
     first = end = 0
     total = 0.0
     for step, cycles in zip(steps, costs, strict=True):
-        if first < end and (cycles is None or total + cycles > CYCLES_PER_LEG):
+        if first < end and (cycles is None or total + cycles > CYCLES_PER_SLICE):
             yield Leg(first, end)
             first, total = end, 0
         if cycles is None:
             yield step
             continue
         end, total = end + 1, total + cycles
-        if cycles > CYCLES_PER_LEG:
-            parts = int(cycles / CYCLES_PER_LEG) + 1
+        if cycles > CYCLES_PER_SLICE:
+            parts = int(cycles / CYCLES_PER_SLICE) + 1
             yield from (Leg(first, end, part, parts) for part in range(parts))
             first, total = end, 0
     if first < end:

@@ -6,7 +6,7 @@ Trees compare and hash by value, so equal subtrees are the same subexpression.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -78,6 +78,14 @@ def evaluate(expression: Expression, operands: Sequence[Array], dtype: np.dtype[
         arguments = [evaluate(argument, operands, dtype) for argument in expression.arguments]
         return np.asarray(FUNCTIONS[expression.function](*arguments))
     return np.asarray(expression, dtype)
+
+
+def terms(expression: Expression) -> Iterator[Apply]:
+    """Each application of a function in it, innermost first."""
+    if isinstance(expression, Apply):
+        for argument in expression.arguments:
+            yield from terms(argument)
+        yield expression
 
 
 def substitute(expression: Expression, operands: Sequence[Expression]) -> Expression:

@@ -42,6 +42,11 @@ class Axis(NamedTuple):
     def out_size(self) -> int:
         return (self.size + self.pad_before + self.pad_after - self.reach) // self.stride + 1
 
+    def same_padding(self) -> tuple[int, int]:
+        """The least that gives ceil(size / stride) outputs, in two parts, the longer last."""
+        total = max((self.size - 1) // self.stride * self.stride + self.reach - self.size, 0)
+        return total // 2, total - total // 2
+
 
 class Options(NamedTuple):
     """The options that describe a layer, each in one spelling. They hold for any input size."""
@@ -236,8 +241,7 @@ def _padding(axis: Axis, padding: str | tuple[tuple[int, int], ...], index: int)
     if not isinstance(padding, str):
         return padding[index]
     if padding == "same":
-        total = max((axis.size - 1) // axis.stride * axis.stride + axis.reach - axis.size, 0)
-        return total // 2, total - total // 2
+        return axis.same_padding()
     return (axis.reach - 1 if padding == "causal" else 0), 0
 
 

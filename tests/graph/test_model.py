@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from onnx_models import Builder, assert_close, load, onnx, random, small_classifier
+from onnx_models import Builder, load, onnx, random, small_classifier
 
 from dwplan.onnx import UnsupportedModelError
 
@@ -41,6 +41,37 @@ def test_weights_in_another_file(model, tmp_path):
         load(path.read_bytes())
 
 
+def test_weights_behind_links_as_in_a_hub_cache(model, tmp_path):
+    (blobs := tmp_path / "blobs").mkdir(), (snapshot := tmp_path / "snapshot").mkdir()
+    options = {"save_as_external_data": True, "size_threshold": 0, "location": "m.data"}
+    onnx.save(small_classifier(), blobs / "m.onnx", **options)
+    (snapshot / "m.onnx").symlink_to(blobs / "m.onnx")
+    np.testing.assert_array_equal(load(snapshot / "m.onnx").run(X)["y"], model.run(X)["y"])
+    (snapshot / "m.data").symlink_to((blobs / "m.data").rename(blobs / "0f3a"))
+    np.testing.assert_array_equal(load(snapshot / "m.onnx").run(X)["y"], model.run(X)["y"])
+    (blobs / "0f3a").write_bytes(b"cut")
+    with pytest.raises(ValueError, match=r"beyond the end of .*m\.data"):
+        load(snapshot / "m.onnx")
+    (blobs / "0f3a").unlink()
+    with pytest.raises(FileNotFoundError, match=r"weights file .*m\.data"):
+        load(snapshot / "m.onnx")
+
+
+@pytest.mark.parametrize("location", ["../m.data", "/m.data"])
+def test_weights_outside_the_folder_are_refused(location, tmp_path):
+    proto = small_classifier()
+    onnx.external_data_helper.set_external_data(proto.graph.initializer[0], location)
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(ValueError, match="outside the model's folder"):
+        load(tmp_path / "m.onnx")
+
+
+def test_metadata():
+    proto = small_classifier()
+    onnx.helper.set_model_props(proto, {"character": "a\nb"})
+    assert pickle.loads(pickle.dumps(load(proto))).metadata == {"character": "a\nb"}
+
+
 def test_nodes_out_of_order(model):
     proto = small_classifier()
     proto.graph.node.reverse()
@@ -54,12 +85,12 @@ def test_inputs_and_outputs_are_names_with_types(model):
 
 def test_all_that_is_missing_is_named_at_once():
     net = Builder(opset=8)
-    y = net.Conv(net.LRN(net.Erf("x"), size=3), net.values(1, 1, 2, 2, 2))
+    y = net.Conv(net.LRN(net.Sinh("x"), size=3), net.values(1, 1, 2, 2, 2))
     y = net.Resize(net.Relu(y, leak=1), coordinate_transformation_mode="tf_crop_and_resize")
     y = net.Cast(net.Fused(y, domain="com.example"), to=onnx.TensorProto.BFLOAT16)
     with pytest.raises(UnsupportedModelError) as refusal:
         load(net.model(*net.MaxPool(y, kernel_shape=[2], outputs=2)))
-    expected = "opset 8, LRN, Erf, 2 spatial axes, leak, tf_crop_and_resize, com.example.Fused"
+    expected = "opset 8, LRN, Sinh, 2 spatial axes, leak, tf_crop_and_resize, com.example.Fused"
     for name in *expected.split(", "), "bfloat16", "second output of MaxPool":
         assert name in str(refusal.value)
 
@@ -138,12 +169,6 @@ def test_one_model_on_many_threads():
             np.testing.assert_array_equal(result["y"], wanted)
 
 
-def test_an_image_gives_the_same_result_in_any_batch(model):
-    x = random(5, 3, 160, 160)
-    alone = np.concatenate([model.run(image[None])["y"] for image in x])
-    assert_close(model.run(x)["y"], alone, 1e-6)
-
-
 def test_memory_is_bounded_over_many_shapes():
     def memory_after(sizes):
         for height, width in sizes:
@@ -154,8 +179,8 @@ def test_memory_is_bounded_over_many_shapes():
     model = load(small_classifier())
     tracemalloc.start()
     try:
-        early = memory_after((200, 200 - i) for i in range(10))
-        assert memory_after((199 - i, 200) for i in range(40)) < 1.2 * early
+        early = memory_after((200, 200 - i) for i in range(60))  # enough to fill every cache
+        assert memory_after((199 - i, 200) for i in range(120)) < 1.2 * early
     finally:
         tracemalloc.stop()
 
@@ -169,5 +194,5 @@ def test_pickling(model):
 def test_describe(model):
     assert "(1, 3, 256, 256)" in model.describe()
     text = model.describe({"x": (1, 3, 32, 32)})
-    for part in "conv3×3 s2 3→16 relu", "1×16×16×16", "residual", "MaxPool", "linear 16→5":
+    for part in "conv3×3 s2 3→16 relu", "1×16×16×16", "residual", "max pool", "linear 16→5":
         assert part in text

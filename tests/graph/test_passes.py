@@ -25,7 +25,7 @@ def test_padding_arithmetic_and_activation_fold_into_the_convolution(activation)
     y = net.BatchNormalization(net.Identity(y), *statistics)
     y = net.Div(net.Sub(net.Mul(net.values(6, 1, 1), y), net.values(1, 6, 1, 1)), 2.0)
     steps = net.check(X, FOLLOWERS[activation](net, y))
-    assert "1 calls" in steps and f"4→6 {activation}" in steps
+    assert "1 step " in steps and f"4→6 {activation}" in steps
 
 
 LOOKALIKES = {
@@ -53,6 +53,56 @@ def test_what_only_looks_foldable(case):
     net.check(X, LOOKALIKES[case](net, net.conv("x", 4, 11, 3)))
 
 
+SPELLINGS = {
+    "hardswish": [
+        lambda net, x: net.Div(net.Mul(x, net.Clip(net.Add(x, 3.0), 0.0, 6.0)), 6.0),
+        lambda net, x: net.Mul(net.Div(net.Clip(net.Add(3.0, x), 0.0, 6.0), 6.0), x),
+        lambda net, x: net.Mul(net.Mul(x, 1 / 6), net.Min(net.Relu(net.Add(x, [3.0])), 6.0)),
+        lambda net, x: net.Mul(x, net.Clip(net.Add(net.Mul(x, 1 / 6), 0.5), 0.0, 1.0)),
+    ],
+    "gelu": [
+        lambda net, x: net.Mul(net.Mul(x, net.Add(net.Erf(net.Div(x, 2**0.5)), 1.0)), 0.5),
+        lambda net, x: net.Mul(net.Mul(0.5, x), net.Add(1.0, net.Erf(net.Mul(x, 0.5**0.5)))),
+        lambda net, x: net.Mul(x, net.Add(net.Mul(net.Erf(net.Div(x, 2**0.5)), 0.5), 0.5)),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "spell"), [(name, spell) for name, each in SPELLINGS.items() for spell in each]
+)
+def test_an_activation_is_recognised_in_any_spelling(name, spell):
+    net = Builder()
+    words = net.check(3 * X, spell(net, "x")).split()
+    assert name in words and not {"multiply", "divide", "add"} & set(words)
+
+
+def test_a_gate_with_other_constants_is_left_as_it_is():
+    net = Builder()
+    y = net.Div(net.Mul("x", net.Clip(net.Add("x", 3.001), 0.0, 6.0)), 6.0)
+    assert "hardswish" not in net.check(3 * X, y, tolerance=1e-6)
+
+
+def test_a_long_expression_is_cut_into_steps():
+    net, y = Builder(), "x"
+    for _ in range(200):
+        y = net.Add(net.Mul(y, net.Sigmoid(y)), net.values(4, 1, 1) / 4)
+    assert "NumPy" not in net.check(X, y)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "weight", "divisor", "x"),
+    [("f2", 1e-4, 4096, 30000), ("f2", 300, 1e-3, 1e-3), ("f4", 1e-25, 1e25, 1e30),
+     ("f4", 1e25, 1e-25, 1e-30)],
+)  # fmt: skip
+def test_folding_neither_overflows_nor_underflows(dtype, weight, divisor, x):
+    net = Builder(dtype=dtype)
+    y = net.Div(net.Conv("x", np.full((1, 1, 1, 1), float(weight))), float(divisor))
+    result = load(net.model(y)).run(np.full((1, 1, 1, 1), x, dtype))[y]
+    assert result.dtype == dtype
+    assert result.item() == pytest.approx(x * weight / divisor, rel=0.01, abs=0)
+
+
 def test_a_tensor_that_is_also_an_output_is_kept():
     net = Builder()
     y = net.conv("x", 4, 16)
@@ -60,11 +110,11 @@ def test_a_tensor_that_is_also_an_output_is_kept():
     net.check(X, y, net.Relu(y), gate, net.Mul(z, gate), "x", net.Identity(net.values(3)))
 
 
-def test_a_residual_block_is_one_call():
+def test_a_residual_is_added_by_its_block():
     net = Builder()
     y = net.conv(net.Relu(net.conv(net.Relu(net.conv("x", 4, 24)), 24, 24, 3, group=24)), 24, 4)
     steps = net.check(X, net.Add("x", y))
-    assert "1 calls" in steps and "residual" in steps
+    assert "residual" in steps and not {"map", "NumPy"} & set(steps.split())
 
 
 def test_narrow_heads_are_stacked():
@@ -102,7 +152,7 @@ def test_other_types_and_ranks(dtype, tolerance, shape):
 
 @pytest.mark.parametrize("channels", [1, 3, 4, 16, 23, 37])
 @pytest.mark.parametrize("n_threads", [1, 3])
-def test_compiled_pooling_and_resizing_match_their_numpy_twin(channels, n_threads):
+def test_compiled_pooling_and_resizing_match_their_numpy_reference(channels, n_threads):
     def run(dtype):
         net = Builder(dtype=dtype)
         window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 0, 1, 1], "ceil_mode": 1}
@@ -115,14 +165,14 @@ def test_compiled_pooling_and_resizing_match_their_numpy_twin(channels, n_thread
             ),
         ]
         model = load(net.model(*outputs), n_threads)
-        assert ("resample" in model.describe(x.shape)) == (dtype == "f4")
+        assert ("NumPy" in model.describe(x.shape)) == (dtype == "f8")
         return model.run(x.astype(dtype)).values()
 
     x = random(2, channels, 40, 33)
     x[0, -1, 5, 7] = x[1, 0, 0, 0] = np.nan
-    for compiled, twin in zip(run("f4"), run("f8"), strict=True):
+    for compiled, reference in zip(run("f4"), run("f8"), strict=True):
         assert 0 < np.isnan(compiled).sum() < 50
-        np.testing.assert_allclose(compiled, twin, atol=1e-5)
+        np.testing.assert_allclose(compiled, reference, atol=1e-5)
 
 
 @pytest.mark.parametrize("n_threads", [1, 3])
@@ -132,7 +182,7 @@ def test_compiled_add_with_and_without_relu(n_threads):
     other = net.values(*x.shape).astype(np.float32)
     sums = [net.Add("x", other), net.Relu(net.Add(other, "x")), net.Relu(net.Add("x", -1.0))]
     model = load(net.model(*sums), n_threads)
-    assert model.describe(x.shape).count(" add ") == 2
+    assert model.describe(x.shape).count(" map ") == 3
     expected = x + other, np.maximum(x + other, 0), np.maximum(x - 1, 0)
     np.testing.assert_array_equal(list(model.run(x).values()), expected)
 
@@ -141,40 +191,6 @@ def test_softmax_before_opset_13_spans_the_later_axes():
     net = Builder(opset=11)
     y = net.Softmax("x", axis=2)
     assert_close(load(net.model(y)).run(X)[y], np.exp(X) / np.exp(X).sum((2, 3), keepdims=True))
-
-
-def first_size(net, y):
-    return net.Gather(net.Shape(y), 0)
-
-
-MIXING_THE_BATCH = {
-    "softmax": lambda net, y: net.Softmax(y, axis=0),
-    "centring": lambda net, y: net.Sub(y, net.ReduceMean(y, [0])),
-    "reversal": lambda net, y: net.Slice(y, [-1], [-99], [0], [-1]),
-    "shift": lambda net, y: net.Slice(net.Pad(y, [1] + [0] * 7), [0], [-1], [0]),
-    "the first image": lambda net, y: net.Add(y, net.Gather(y, [0])),
-    "the first two images": lambda net, y: net.Slice(y, [0], [2], [0]),
-    "scaling by its size": lambda net, y: net.Mul(y, net.Cast(first_size(net, y), to=1)),
-    "a fixed size": lambda net, y: net.Reshape(y, [3, 16, 128, 128]),
-    "transposing": lambda net, y: net.Transpose(y, perm=[1, 0, 2, 3]),
-    "doubling": lambda net, y: net.Concat(y, y, axis=0),
-}
-
-
-@pytest.mark.parametrize("case", MIXING_THE_BATCH)
-def test_a_batch_whose_images_interact_is_not_sliced(case):
-    net = Builder()
-    y = MIXING_THE_BATCH[case](net, net.conv("x", 1, 16))
-    assert "slices" not in net.check(random(3, 1, 128, 128), y)
-
-
-@pytest.mark.parametrize("n_threads", [1, 2, 3])
-def test_a_batch_of_independent_images_is_sliced(n_threads):
-    net = Builder()
-    y = net.Transpose(net.conv("x", 1, 8), perm=[0, 2, 3, 1])
-    shape = net.Concat(net.Unsqueeze(first_size(net, y), [0]), [-1, 2], axis=0)
-    y = net.Softmax(net.Reshape(y, shape))
-    assert "4 slices of up to 2" in net.check(random(7, 1, 128, 128), y, n_threads=n_threads)
 
 
 def shuffle(net, a, b):

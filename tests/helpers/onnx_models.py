@@ -5,7 +5,7 @@ import pytest
 
 onnx = pytest.importorskip("onnx")
 
-from onnx import helper  # noqa: E402
+from onnx import helper, parser  # noqa: E402
 from onnx.reference import ReferenceEvaluator  # noqa: E402
 
 from dwplan.onnx import load  # noqa: E402
@@ -13,6 +13,13 @@ from dwplan.onnx import load  # noqa: E402
 
 def random(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def parse(text, **constants):
+    """A model from ONNX's own notation, without the header and the graph's name."""
+    model = parser.parse_model('<ir_version: 9, opset_import: ["": 19]> g ' + text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in constants.items())
+    return model
 
 
 def assert_close(result, expected, tolerance=1e-4):

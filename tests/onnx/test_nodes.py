@@ -15,7 +15,7 @@ from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 from dwplan.onnx import UnsupportedModelError, load  # noqa: E402
 from dwplan.onnx.operators import OPERATORS  # noqa: E402
 
-ONNX_OPERATORS = sorted({*OPERATORS, "Upsample"} - {"Layer"})
+ONNX_OPERATORS = sorted({*OPERATORS, "Upsample"})
 
 # All that may be refused in a model made only of supported operators.
 KNOWN_GAPS = (
@@ -35,7 +35,11 @@ KNOWN_GAPS = (
 def node_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return collect_testcases(None)
+        cases = collect_testcases(None)
+    for case in cases:
+        if operators_of(case) == {"LayerNormalization"}:  # its other outputs are for training
+            del case.model.graph.output[1:], case.data_sets[0][1][1:]
+    return cases
 
 
 def operators_of(case):

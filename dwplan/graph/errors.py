@@ -7,7 +7,14 @@ from contextlib import contextmanager
 
 
 class UnsupportedModelError(ValueError):
-    """The model may be valid ONNX, but it needs something that dwplan lacks."""
+    """The model may be valid, but it needs something that dwplan lacks.
+
+    Examples
+    --------
+    >>> from dwplan.onnx import UnsupportedModelError
+    >>> issubclass(UnsupportedModelError, ValueError)
+    True
+    """
 
 
 @contextmanager

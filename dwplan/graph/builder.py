@@ -1,0 +1,114 @@
+"""What readers build a graph with. It types each node, and folds constants as they come."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dwplan.graph.ops.convolution import Convolution, Filter
+from dwplan.graph.ops.elementwise import Cast, Elementwise
+from dwplan.graph.ops.movement import ShapeOf
+from dwplan.graph.ops.op import Op, Type, Value, evaluate
+from dwplan.graph.ops.views import Reshape
+from dwplan.graph.values import Graph, Node
+from dwplan.spec.expression import Expression, Operand, apply
+
+# Folding may touch this many elements, and so many more for each one that the model stores.
+# What is over the budget is left to the runs.
+FOLDING_BUDGET = 2**24
+FOLDING_BUDGET_PER_ELEMENT = 8
+
+
+class GraphBuilder:
+    def __init__(self) -> None:
+        self.origin = "a node"  # what messages call the nodes that are added next
+        self._nodes: list[Node] = []
+        self._inputs: list[Value] = []
+        self._budget = FOLDING_BUDGET
+
+    def input(self, dtype: Type, shape: tuple[int | str, ...] | None) -> Value:
+        self._inputs.append(Value(dtype, shape))
+        return self._inputs[-1]
+
+    def constant(self, data: Any, dtype: Type | type | None = None) -> Value:
+        """An array is not copied, so nobody may change it afterwards."""
+        array = np.require(data, dtype, "CAE")
+        self._budget += FOLDING_BUDGET_PER_ELEMENT * array.size
+        return Value(array.dtype, array.shape, data=array)
+
+    def add(self, op: Op, *inputs: Value) -> Value:
+        dtype = op.result_type(*inputs)
+        arrays = [value.data for value in inputs if value.data is not None]
+        if len(arrays) == len(inputs):
+            shape = op.shape(*arrays)
+            if (work := op.work(shape, *arrays)) <= self._budget:
+                self._budget -= work
+                return Value(dtype, shape, data=evaluate(op, arrays, op.kept_type(dtype), shape))
+        rank = op.result_rank(*inputs)
+        result = Value(dtype, None if rank is None else ("?",) * rank)
+        self._nodes.append(Node(op, inputs, result, self.origin))
+        return result
+
+    def graph(self, outputs: Sequence[Value]) -> Graph:
+        return Graph((), tuple(self._inputs), tuple(outputs)).with_nodes(self._nodes)
+
+    # Operations that several readers spell alike.
+
+    def elementwise(self, expression: Expression, *inputs: Value) -> Value:
+        return self.add(Elementwise(expression), *inputs)
+
+    def apply(self, function: str, *arguments: Value | float) -> Value:
+        """One function of spec/expression.py."""
+        inputs = [argument for argument in arguments if isinstance(argument, Value)]
+        numbers = iter(range(len(inputs)))
+        terms = [Operand(next(numbers)) if isinstance(a, Value) else float(a) for a in arguments]
+        return self.elementwise(apply(function, *terms), *inputs)
+
+    def clamp(self, x: Value, low: Value | float | None, high: Value | float | None) -> Value:
+        x = x if low is None else self.apply("maximum", x, low)
+        return x if high is None else self.apply("minimum", x, high)
+
+    def gelu(self, x: Value, approximates: bool) -> Value:
+        """The approximation is x · (1 + tanh z) / 2, which is x · sigmoid 2z."""
+        if not approximates:
+            return self.apply("gelu", x)
+        own, slope = Operand(0), 2 * math.sqrt(2 / math.pi)
+        cubic = apply("multiply", apply("multiply", own, own), 0.044715 * slope)
+        gate = apply("sigmoid", apply("multiply", own, apply("add", cubic, slope)))
+        return self.elementwise(apply("multiply", own, gate), x)
+
+    def cast(self, x: Value, dtype: Type) -> Value:
+        return x if x.dtype == dtype else self.add(Cast(dtype), x)
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        return self.add(Reshape(), x, self.constant(shape, np.int64))
+
+    def convolve(self, x: Value, layer: Filter) -> Value:
+        return self.add(Convolution((layer,)), x)
+
+    def per_channel(self, vector: Value, x: Value) -> Value:
+        """A value for each channel of `x`, in a shape that broadcasts. The rank must be known."""
+        assert x.rank is not None
+        return self.reshape(self.cast(vector, x.dtype), (-1, *[1] * (x.rank - 2)))
+
+    def with_known_rank(self, x: Value) -> Value:
+        """(N, C, ...) as it is, or else with all its later axes as one. `shaped_like` undoes it."""
+        return x if x.rank is not None else self.reshape(x, (0, 0, -1))
+
+    def shaped_like(self, y: Value, x: Value) -> Value:
+        return y if x.rank is not None else self.add(Reshape(False), y, self.add(ShapeOf(), x))
+
+    def batch_norm(
+        self, x: Value, scale: Value, shift: Value, mean: Value, variance: Value, epsilon: float
+    ) -> Value:
+        z = self.with_known_rank(x)
+        terms = [self.per_channel(term, z) for term in (mean, shift, scale, variance)]
+        deviation = apply("sqrt", apply("add", Operand(1), float(epsilon)))
+        gain = self.elementwise(apply("divide", Operand(0), deviation), *terms[2:])
+        scaled = apply("multiply", apply("subtract", Operand(0), Operand(1)), Operand(3))
+        return self.shaped_like(
+            self.elementwise(apply("add", scaled, Operand(2)), z, *terms[:2], gain), x
+        )

@@ -1,0 +1,242 @@
+"""A loaded model: it checks its inputs, finds their schedule and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dwplan._kernels import default_threads
+from dwplan.graph.describe import describe
+from dwplan.graph.ops.op import channels_last as channels_last_order
+from dwplan.graph.passes import optimise
+from dwplan.graph.schedules import PROGRAMS_KEPT, BatchSchedule, Feed, Feeds, Scheduler
+from dwplan.graph.values import Graph, Port
+from dwplan.runtime.arena import Arenas
+from dwplan.spec import arguments
+from dwplan.spec.arguments import Array
+from dwplan.spec.slots import Shape
+
+_ASSUMED_SIZE = 256  # of an image axis that `describe` is not told
+
+
+class Model:
+    """A network that is ready to run, from any number of threads at once. `load` makes one.
+
+    Attributes
+    ----------
+    inputs, outputs : list of Port
+        Their names, each of which also has a `shape` and a `dtype`.
+    metadata : dict
+        The file's own key-value pairs.
+    n_threads : int or None
+        The most threads that a run may use.
+
+    Examples
+    --------
+    >>> import onnx.parser, dwplan.onnx
+    >>> text = '<opset_import: ["": 17]> g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }'
+    >>> model = dwplan.onnx.load(onnx.parser.parse_model(text))
+    >>> model.inputs, model.outputs
+    (['x'], ['y'])
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        n_threads: int | None = None,
+        metadata: Mapping[str, str] = {},
+    ) -> None:
+        """Readers call `compile_graph` instead, which optimises the graph first."""
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.n_threads, self.metadata = n_threads, dict(metadata)
+        self._graph, self._ports, self._arenas = graph, tuple(inputs), Arenas()
+        self._names = list(map(str, outputs))
+        self._scheduler = Scheduler(graph)
+        self._schedule = lru_cache(PROGRAMS_KEPT)(self._scheduler.schedule)
+        self._shaping = [value in self._scheduler.shaper.shaping for value in graph.inputs]
+
+    def run(self, inputs: Mapping[str, Any] | Any) -> dict[str, Array]:
+        """Compute every output.
+
+        Parameters
+        ----------
+        inputs : dict of arrays, or array
+            By name. A bare array feeds a model with one input.
+
+        Returns
+        -------
+        dict of arrays
+            New and C-contiguous, by name.
+
+        Examples
+        --------
+        >>> import onnx.parser, dwplan.onnx
+        >>> text = '<opset_import: ["": 17]> g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }'
+        >>> model = dwplan.onnx.load(onnx.parser.parse_model(text))
+        >>> model.run(np.float32([[-1, 0, 2]]))
+        {'y': array([[0., 0., 2.]], dtype=float32)}
+        """
+        arrays = list(map(_checked, self._ports, self._by_port(inputs, "arrays")))
+        return dict(zip(self._names, self._run_arrays(arrays), strict=True))
+
+    __call__ = run
+
+    def _run_arrays(self, arrays: Sequence[Array], channels_last: bool = False) -> list[Array]:
+        """For readers, whose arrays are aligned and fit the ports.
+
+        `channels_last` is the order of the outputs in memory.
+        """
+        inputs, feeds = [], []
+        for x, is_shaping in zip(arrays, self._shaping, strict=True):
+            dense, is_last = (x, False) if x.flags.c_contiguous else _dense(x)
+            inputs.append(dense)
+            feeds.append(Feed(x.shape, is_last, x.tobytes() if is_shaping else None))
+        shapes, parts, sliced = self._schedule_for(tuple(feeds), channels_last)
+        if channels_last:
+            shapes = [(*shape[:1], *shape[2:], *shape[1:2]) for shape in shapes]
+        outputs = [np.empty(s, v.dtype) for s, v in zip(shapes, self._graph.outputs, strict=True)]
+        for (program, _), first, size, count in parts:
+            if not sliced:
+                program.run(inputs, outputs, self.n_threads, self._arenas)
+                continue
+            flags = (*sliced, *[True] * len(outputs))
+            parts_of = [x[first:] if f else x for x, f in zip(inputs + outputs, flags, strict=True)]
+            steps = tuple(x[:size].nbytes if f else 0 for x, f in zip(parts_of, flags, strict=True))
+            program.run(parts_of, (), self.n_threads, self._arenas, count, steps)
+        return [np.moveaxis(y, -1, 1) for y in outputs] if channels_last else outputs
+
+    def _schedule_for(self, feeds: Feeds, channels_last: bool = False) -> BatchSchedule:
+        is_batch = bool(feeds) and feeds[0].shape[:1] > (1,)
+        threads = min(self.n_threads or 2**31, default_threads()) if is_batch else 1
+        return self._schedule(feeds, channels_last, threads)
+
+    def keeps_images_apart(self, input_shapes: Mapping[str, Sequence[int]] | Sequence[int]) -> bool:
+        """Whether each item of a batch is known to get the outputs that it would get alone.
+
+        Only such a batch is run in slices.
+
+        Parameters
+        ----------
+        input_shapes : dict of shapes, or shape
+            With their batch axes.
+
+        Examples
+        --------
+        >>> import onnx.parser, dwplan.onnx
+        >>> text = '<opset_import: ["": 17]> g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }'
+        >>> model = dwplan.onnx.load(onnx.parser.parse_model(text))
+        >>> model.keeps_images_apart((8, 3))
+        True
+        """
+        return not any(self._shaping) and self._scheduler.keeps_images_apart(
+            self._feeds(input_shapes)
+        )
+
+    def describe(self, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] = {}) -> str:
+        """The steps that a run takes, and its memory.
+
+        Parameters
+        ----------
+        input_shapes : dict of shapes, or shape, optional
+            By default a batch axis of any size is taken as 1, and any other such axis as 256.
+
+        Examples
+        --------
+        >>> import onnx.parser, dwplan.onnx
+        >>> text = '<opset_import: ["": 17]> g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }'
+        >>> model = dwplan.onnx.load(onnx.parser.parse_model(text))
+        >>> "1 step" in model.describe((1, 3))
+        True
+        """
+        if not len(input_shapes):
+            input_shapes = {port: _assumed_shape(port) for port in self._ports}
+        if any(self._shaping):
+            shaping = [port for port, flag in zip(self._ports, self._shaping, strict=True) if flag]
+            return f"{self!r}\nIts steps depend on the values of {shaping}."
+        feeds = self._feeds(input_shapes)
+        inputs = [(port, feed.shape) for port, feed in zip(self._ports, feeds, strict=True)]
+        return describe(inputs, self.outputs, self._schedule_for(feeds))
+
+    def _feeds(self, input_shapes: Any) -> Feeds:
+        shapes = [arguments.shape("input_shapes", s) for s in self._by_port(input_shapes, "shapes")]
+        for port, shape in zip(self._ports, shapes, strict=True):
+            _check_shape(port, shape)
+        return tuple(map(Feed, shapes))
+
+    def _by_port(self, given: Any, things: str) -> list[Any]:
+        ports = self._ports
+        if not isinstance(given, (dict, Mapping)):
+            if len(ports) != 1:
+                raise TypeError(
+                    f"the model has inputs {list(ports)}, so it needs a dict of {things}"
+                )
+            return [given]
+        if len(given) != len(ports) or not all(map(given.__contains__, ports)):
+            raise ValueError(f"the model's inputs are {list(ports)}, not {list(given)}")
+        return [given[port] for port in ports]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._graph, self._ports, self.outputs, self.n_threads, self.metadata)
+
+    def __repr__(self) -> str:
+        return f"Model(inputs={self.inputs}, outputs={self.outputs})"
+
+
+def compile_graph(
+    graph: Graph,
+    input_names: Sequence[str],
+    outputs: Sequence[Port],
+    n_threads: int | None = None,
+    metadata: Mapping[str, str] = {},
+) -> Model:
+    inputs = [Port._of(n, v.dtype, v.shape) for n, v in zip(input_names, graph.inputs, strict=True)]
+    with np.errstate(all="ignore"):
+        return Model(optimise(graph), inputs, outputs, n_threads, metadata)
+
+
+def _checked(port: Port, value: Any) -> Array:
+    x = value if type(value) is np.ndarray else arguments.array(f"input {port!r}", value)
+    if x.dtype != port.dtype:
+        if x.dtype.newbyteorder("=") != port.dtype:
+            raise TypeError(f"input {port!r} must be {port.dtype}, not {x.dtype}")
+        x = x.astype(port.dtype)
+    if x.shape != port.shape:
+        _check_shape(port, x.shape)
+    return x if x.flags.aligned else x.copy()
+
+
+def _check_shape(port: Port, shape: Shape) -> None:
+    if not _fits(shape, port):
+        hint = ""
+        if len(shape) > 2 and _fits((shape[0], shape[-1], *shape[1:-1]), port):
+            hint = ": its channels come last, so pass np.moveaxis(x, -1, 1)"
+        elif _fits((1, *shape), port):
+            hint = ": it has no batch axis, so pass x[None]"
+        raise ValueError(f"input {port!r} must have shape {port.shape}, not {shape}{hint}")
+
+
+def _fits(shape: Shape, port: Port) -> bool:
+    if port.shape is None:
+        return True
+    pairs = zip(port.shape, shape, strict=False)
+    return len(shape) == len(port.shape) and all(a == b or isinstance(a, str) for a, b in pairs)
+
+
+def _dense(x: Array) -> tuple[Array, bool]:
+    """A contiguous array with the elements of `x`, and whether its channels were moved last."""
+    moved = x.transpose(channels_last_order(x.ndim))
+    return (moved, True) if moved.flags.c_contiguous else (x.copy(), False)
+
+
+def _assumed_shape(port: Port) -> Shape:
+    if port.shape is None:
+        raise ValueError(f"the model declares no shape for {port!r}, so give one")
+    return tuple(
+        size if isinstance(size, int) else _ASSUMED_SIZE if axis else 1
+        for axis, size in enumerate(port.shape)
+    )

@@ -1,0 +1,158 @@
+"""Operations that gather whole axes: means and maxima, softmax and normalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from dwplan.graph.ops import op
+from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value, axis_of, integers
+from dwplan.planner.steps import normalize_steps, reduce_steps, softmax_steps
+from dwplan.spec.arguments import Array
+from dwplan.spec.slots import Shape, Slot
+
+
+class Axes(NamedTuple):
+    """One axis, or that one and all after it, in a tensor of any rank."""
+
+    first: int
+    onwards: bool = False
+
+    def among(self, rank: int) -> tuple[int, ...]:
+        first = axis_of(self.first, rank)
+        return tuple(range(first, rank if self.onwards else first + 1))
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    """In float64, since NumPy adds along outer axes one element at a time."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    return np.asarray(x.sum(axes, np.float64, keepdims=True) / count)
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Over the axes that its parameter lists. If that is empty, over those of `default`."""
+
+    function: Literal["mean", "max"]
+    keeps_axes: bool = True
+    default: Literal["all", "none", "pixels"] = "all"
+    parameters = slice(1, None)
+
+    def _axes(self, shape: Shape, listed: Array) -> tuple[int, ...]:
+        if listed.size:
+            return tuple(sorted({axis_of(axis, len(shape)) for axis in integers(listed)}))
+        if self.default == "pixels" and 0 in shape[2:]:
+            raise ValueError("its input has no pixels")
+        return tuple(range({"all": 0, "pixels": 2}.get(self.default, len(shape)), len(shape)))
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return inputs[0].rank if self.keeps_axes else None
+
+    def shape(self, x: Tensor, listed: Array) -> Shape:
+        axes = self._axes(x.shape, listed)
+        if self.keeps_axes:
+            return tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+        return tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
+
+    def evaluate(self, x: Array, listed: Array) -> Array:
+        axes = self._axes(x.shape, listed)
+        y = _mean(x, axes) if self.function == "mean" and axes else x.max(axes)
+        return np.asarray(y).astype(x.dtype).reshape(self.shape(x, listed))
+
+    def lower(self, to: Emitter, x: Slot, listed: Array) -> None:
+        axes, y = self._axes(x.shape, listed), to.result(op.order_like([x], len(to.shape)))
+        with_axes = y.reshaped(tuple(1 if a in axes else size for a, size in enumerate(x.shape)))
+        if with_axes and (steps := reduce_steps(x, with_axes, self.function)):
+            to.emit(steps)
+        else:
+            to.emit_numpy(self, [x, Slot.of(listed)], y)
+
+    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, listed: Array) -> bool:
+        return 0 not in self._axes(x.shape, listed)
+
+    def __str__(self) -> str:
+        return self.function
+
+
+@dataclass(frozen=True)
+class ArgMax(Op):
+    axis: int
+    keeps_axis: bool
+    prefers_last: bool
+
+    def result_type(self, *inputs: Value) -> Type:
+        return np.dtype(np.int64)
+
+    def shape(self, x: Tensor) -> Shape:
+        axis = axis_of(self.axis, len(x.shape))
+        return (*x.shape[:axis], *[1] * self.keeps_axis, *x.shape[axis + 1 :])
+
+    def evaluate(self, x: Array) -> Array:
+        ordered = np.flip(x, self.axis) if self.prefers_last else x
+        index = ordered.argmax(self.axis, keepdims=self.keeps_axis)
+        return np.asarray(x.shape[self.axis] - 1 - index if self.prefers_last else index, np.int64)
+
+    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
+        return axis_of(self.axis, len(x.shape)) != 0
+
+
+@dataclass(frozen=True)
+class AlongAxes(Op):
+    """An operation that keeps its first input's shape, and mixes elements only along `axes`."""
+
+    axes: Axes
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return inputs[0].rank
+
+    def shape(self, *operands: Tensor) -> Shape:
+        shape = operands[0].shape
+        self.axes.among(len(shape))
+        if op.broadcast([x.shape for x in operands]) != shape:
+            raise ValueError(f"its scale or shift is larger than its input of {shape}")
+        return shape
+
+    def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
+        mixes_images = 0 in self.axes.among(len(operands[0].shape))
+        return not mixes_images and op.broadcasts_by_image(batched, operands)
+
+
+class Softmax(AlongAxes):
+    def evaluate(self, x: Array) -> Any:
+        axes = self.axes.among(x.ndim)
+        y = np.exp(x - x.max(axes, keepdims=True))
+        return y / y.sum(axes, np.float64, keepdims=True).astype(y.dtype)
+
+    def lower(self, to: Emitter, x: Slot) -> None:
+        y = to.result(op.order_of(x))
+        if steps := softmax_steps(x, y, self.axes.among(x.ndim)):
+            to.emit(steps)
+        else:
+            to.emit_numpy(self, [x], y)
+
+
+@dataclass(frozen=True)
+class Normalize(AlongAxes):
+    """Layer or instance normalisation. Its inputs are x, a scale and a shift."""
+
+    epsilon: float
+
+    def result_type(self, *inputs: Value) -> Type:
+        return op.one_type(inputs)
+
+    def evaluate(self, x: Array, scale: Array, shift: Array) -> Any:
+        axes = self.axes.among(x.ndim)
+        centred = x - _mean(x, axes)
+        normal = centred / np.sqrt(_mean(centred * centred, axes) + self.epsilon)
+        return normal.astype(x.dtype) * scale + shift
+
+    def lower(self, to: Emitter, x: Slot, scale: Slot, shift: Slot) -> None:
+        y, terms = to.result(op.order_of(x)), [t.broadcast_to(x.shape) for t in (scale, shift)]
+        if steps := normalize_steps(x, y, self.axes.among(x.ndim), self.epsilon, *terms):
+            to.emit(steps)
+        else:
+            to.emit_numpy(self, [x, scale, shift], y)

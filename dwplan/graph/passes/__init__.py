@@ -1,0 +1,17 @@
+"""Rewrites that hold for every input size, and so are made once. Each takes linear time."""
+
+from __future__ import annotations
+
+from dwplan.graph.passes.chains import link_chains
+from dwplan.graph.passes.expressions import fuse_elementwise
+from dwplan.graph.passes.folding import absorb_padding, fold_into_filters
+from dwplan.graph.passes.heads import stack_heads
+from dwplan.graph.values import Graph
+
+PASSES = (absorb_padding, fuse_elementwise, fold_into_filters, stack_heads, link_chains)
+
+
+def optimise(graph: Graph) -> Graph:
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    return graph

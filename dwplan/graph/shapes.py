@@ -1,0 +1,68 @@
+"""Size every value for given inputs, and fold the arithmetic that is done on shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dwplan.graph.errors import blaming
+from dwplan.graph.ops.movement import ShapeOf
+from dwplan.graph.ops.op import Sized, Tensor, Value, evaluate
+from dwplan.graph.values import Graph, Node
+
+# Elements that folding one node may touch. A larger one is left to the runs, or else, if some
+# shape depends on its result, refused.
+FOLDING_BUDGET = 2**12
+SHAPING_BUDGET = 2**27  # for all such nodes together
+
+
+class Sizes(NamedTuple):
+    tensors: dict[Value, Tensor]  # an array for each value that is known
+    nodes: list[Node]  # that depend on the inputs' elements
+
+
+class Shaper:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._constants: dict[Value, Tensor] = {
+            value: value.data
+            for values in (graph.outputs, *(node.inputs for node in graph.nodes))
+            for value in values
+            if value.data is not None
+        }
+        # The values whose elements, and not only their shapes, decide the shape of another.
+        self.shaping: set[Value] = set()
+        for node in reversed(graph.nodes):
+            self.shaping.update(node.inputs[node.op.parameters])
+            if node.output in self.shaping and not isinstance(node.op, ShapeOf):
+                self.shaping.update(node.inputs)
+
+    def sizes(self, inputs: Sequence[Tensor]) -> Sizes:
+        """Those inputs that are `shaping` come as arrays."""
+        tensors = self._constants | dict(zip(self.graph.inputs, inputs, strict=True))
+        nodes, budget = [], SHAPING_BUDGET
+        try:
+            for node in self.graph.nodes:
+                op, output, operands = node.op, node.output, [tensors[v] for v in node.inputs]
+                shape = op.shape(*operands)
+                if type(op) is ShapeOf:
+                    tensors[output] = op.evaluate(operands[0])
+                    continue
+                is_known = 0 in shape
+                if not is_known and Sized not in map(type, operands):
+                    work = op.work(shape, *operands)
+                    is_known = work <= FOLDING_BUDGET or output in self.shaping
+                    if is_known and (budget := budget - work) < 0:
+                        raise ValueError("it takes over 2**27 elements to work out the shapes")
+                if is_known:
+                    with np.errstate(all="ignore"):
+                        tensors[output] = evaluate(op, operands, op.kept_type(output.dtype), shape)
+                else:
+                    tensors[output] = Sized(shape)
+                    nodes.append(node)
+        except Exception:
+            with blaming(f"{node}, given {' and '.join(str(x.shape) for x in operands[:2])}"):
+                raise
+        return Sizes(tensors, nodes)

@@ -1,0 +1,92 @@
+"""Name everything in an ONNX graph that dwplan lacks, before any of it is translated."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import onnx
+from onnx import TensorProto
+
+from dwplan.onnx.operators import OPERATORS
+from dwplan.onnx.tensors import attribute_value
+
+_OLDEST_OPSET = 9
+DEFAULT_DOMAINS = ("", "ai.onnx")
+_INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+_TYPES = {getattr(TensorProto, name) for name in ("FLOAT16", "FLOAT", "DOUBLE", "BOOL", *_INTEGERS)}
+
+
+def unsupported(graph: onnx.GraphProto, opset: int | None) -> Iterator[str]:
+    newest = onnx.defs.onnx_opset_version()
+    if opset is not None and not _OLDEST_OPSET <= opset <= newest:
+        yield f"opset {opset} ({_OLDEST_OPSET} to {newest} are supported)"
+    if graph.sparse_initializer:
+        yield "sparse initializers"
+    ranks = {tensor.name: len(tensor.dims) for tensor in graph.initializer}
+    types = {tensor.data_type for tensor in graph.initializer}
+    for port in (*graph.input, *graph.output):
+        kind = port.type.WhichOneof("value")
+        if kind == "tensor_type":
+            types.add(port.type.tensor_type.elem_type)
+            ranks.setdefault(port.name, len(port.type.tensor_type.shape.dim))
+        elif kind:
+            yield f"{kind.replace('_', ' ')} for {port.name!r}"
+    used = used_names(graph)
+    for node in graph.node:
+        yield from _unsupported_in_node(node, ranks, used)
+        types.update(a.t.data_type for a in node.attribute)
+        types.update(a.i for a in node.attribute if node.op_type == "Cast" and a.name == "to")
+    names = {code: name.lower() for name, code in TensorProto.DataType.items()}
+    for code in types - _TYPES - {TensorProto.UNDEFINED}:
+        yield f"data type {names.get(code, code)}"
+
+
+def used_names(graph: onnx.GraphProto) -> set[str]:
+    read = {name for node in graph.node for name in node.input if name}
+    return read | {port.name for port in graph.output}
+
+
+def _unsupported_in_node(
+    node: onnx.NodeProto, ranks: Mapping[str, int], used: set[str]
+) -> Iterator[str]:
+    op = node.op_type
+    supported = "Resize" if op == "Upsample" else op
+    if node.domain not in DEFAULT_DOMAINS:
+        yield f"operator {node.domain}.{op}"
+        return
+    if supported not in OPERATORS:
+        yield f"operator {op}"
+        return
+    for attribute in node.attribute:
+        choices = _attribute_choices(supported).get(attribute.name)
+        if choices is None:
+            yield f"{op} attribute {attribute.name}"
+        elif choices and (value := attribute_value(attribute, None)) not in choices:
+            yield f"{op} with {attribute.name}={value!r}"
+    if op == "Conv":
+        kernel_rank = max((len(a.ints) for a in node.attribute if a.name != "pads"), default=0)
+        if max([kernel_rank, *(ranks.get(name, 0) - 2 for name in node.input)]) > 2:
+            yield "Conv with more than 2 spatial axes"
+    if op == "AveragePool":  # ONNX's tests and ONNX Runtime divide the last window differently
+        settings = {a.name: max([a.i, *(step - 1 for step in a.ints)]) for a in node.attribute}
+        if all(map(settings.get, ("dilations", "ceil_mode", "count_include_pad"))):
+            yield "AveragePool with dilations, ceil_mode and count_include_pad all at once"
+    if op == "BatchNormalization" and any(node.output[1:]):
+        yield "BatchNormalization with the outputs of training"
+    elif op != "Split" and not used.isdisjoint(node.output[1:]):
+        yield f"the second output of {op}"
+
+
+@cache
+def _attribute_choices(op: str) -> dict[str, tuple[Any, ...]]:
+    """The attributes that an operator takes, with their values where only some are supported."""
+    function = OPERATORS[op]
+    hints = get_type_hints(function)
+    return {
+        name: get_args(hints[name]) if get_origin(hints.get(name)) is Literal else ()
+        for name in list(inspect.signature(function).parameters)[1:]
+        if not name.startswith("_")  # the reader's own
+    }
