@@ -54,10 +54,6 @@ cdef inline vec tail_of(const real* x, Py_ssize_t count, vec rest) noexcept nogi
     return vload_masked(<const char*>(x + start), lanes_between(0, count - start), rest)
 
 
-cdef inline void store_tail(real* y, Py_ssize_t count, vec tail) noexcept nogil:
-    store_floats(False, <char*>(y + before_tail(count)), tail, count - before_tail(count))
-
-
 cdef inline vec maximum_of(const real* x, Py_ssize_t count) noexcept nogil:
     """It may miss a NaN, which still reaches every output of a softmax through the sum."""
     cdef Py_ssize_t k
@@ -67,11 +63,10 @@ cdef inline vec maximum_of(const real* x, Py_ssize_t count) noexcept nogil:
     return across_lanes(True, top)
 
 
-cdef inline vec store_powers(const real* x, Py_ssize_t count, vec top, real* to) noexcept nogil:
-    """Store e**(x - top), and return the sum of each lane."""
-    cdef Py_ssize_t k, start, last = before_tail(count)
-    cdef vec power, partial, total = exponential(vsub(tail_of(x, count, vsplat(-INFINITY)), top))
-    store_tail(to, count, total)
+cdef inline vec store_powers(const real* x, Py_ssize_t last, vec top, real* to) noexcept nogil:
+    """Store e**(x - top) for the vectors before `last`, and return the sum of each lane."""
+    cdef Py_ssize_t k, start
+    cdef vec power, partial, total = vsplat(0)
     for start from 0 <= start < last by SHORT_SUM * LANES:
         partial = vsplat(0)
         for k from start <= k < min(start + SHORT_SUM * LANES, last) by LANES:
@@ -85,18 +80,22 @@ cdef inline vec store_powers(const real* x, Py_ssize_t count, vec top, real* to)
 cdef inline void softmax_rows(Part x, Part y) noexcept nogil:
     cdef Py_ssize_t j, k, count = x.inner.count, last = before_tail(count)
     cdef real* row
-    cdef vec each[MOST_ROWS]  # row's maximum, then its sums, then the factor that makes them 1
+    cdef vec tops[MOST_ROWS]
+    cdef vec tails[MOST_ROWS]
+    cdef vec sums[MOST_ROWS]
+    cdef vec factor
     for j in range(x.middle.count):
-        each[j] = maximum_of(<real*>line_at(x, 0, j), count)
+        tops[j] = maximum_of(<real*>line_at(x, 0, j), count)
     for j in range(x.middle.count):
-        each[j] = store_powers(<real*>line_at(x, 0, j), count, each[j], <real*>line_at(y, 0, j))
-    for j in range(x.middle.count):
-        each[j] = vdiv(vsplat(1), across_lanes(False, each[j]))
-    for j in range(x.middle.count):
-        row = <real*>line_at(y, 0, j)
+        row = <real*>line_at(x, 0, j)
+        tails[j] = exponential(vsub(tail_of(row, count, vsplat(-INFINITY)), tops[j]))
+        sums[j] = vadd(store_powers(row, last, tops[j], <real*>line_at(y, 0, j)), tails[j])
+    # Backwards, since a load waits for a masked store that its line overlaps.
+    for j in range(x.middle.count - 1, -1, -1):
+        row, factor = <real*>line_at(y, 0, j), vdiv(vsplat(1), across_lanes(False, sums[j]))
         for k from 0 <= k < last by LANES:
-            vstore(row + k, vmul(vload(row + k), each[j]))
-        store_tail(row, count, vmul(tail_of(row, count, vsplat(0)), each[j]))
+            vstore(row + k, vmul(vload(row + k), factor))
+        store_floats(False, <char*>(row + last), vmul(tails[j], factor), count - last)
 
 
 cdef inline Moments moments_of(const real* x, Py_ssize_t count, vec centre) noexcept nogil:

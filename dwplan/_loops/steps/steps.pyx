@@ -5,8 +5,8 @@ on lines of adjacent float32 values: in place where a tensor has such lines, and
 copy in scratch (copy.pxi). So the arithmetic, and with it every bit, is the same for all strides.
 
     map       an elementwise program (interpreter.pxi, functions.pxi), or a copy
-    reduce    sums or maxima of a run of lines (combine.pxi)
-    pool      the same over windows, first down and then along
+    reduce    sums, maxima or moments of a run of lines (combine.pxi)
+    pool      means or maxima of windows, first down and then along
     resize    weighted sums of taps, first along and then down
     rows      softmax or normalisation, of rows that fit in cache
 

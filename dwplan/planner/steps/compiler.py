@@ -19,20 +19,14 @@ from dwplan.spec.expression import Apply, Expression, Operand
 
 MOST_SOURCES = 256  # an instruction names each in a byte
 
-# In the order of the interpreter's Opcode. x is the accumulator, and a and b are sources.
+# In the order of the interpreter's Opcode. For the accumulator x and sources a and b, the last
+# three are x * a + b, x + a * b, and x held between a and b, which are not NaN.
 Opcode = IntEnum(
     "Opcode",
-    [
-        "load",
-        "save",
-        *("negative", "absolute", "floor", "ceil", "sqrt", "exp", "erf", "tanh"),
-        *("sigmoid", "silu", "hardswish", "gelu"),
-        *("add", "subtract", "subtract_from", "multiply", "divide", "divide_into"),
-        *("maximum", "minimum", "prelu"),
-        "multiply_add",  # x * a + b
-        "add_product",  # x + a * b
-        "clamp",  # between a and b, which are not NaN
-    ],
+    """load save
+    negative absolute floor ceil sqrt exp erf tanh sigmoid silu hardswish gelu
+    add subtract subtract_from multiply divide divide_into maximum minimum prelu
+    multiply_add add_product clamp""",
     start=0,
 )
 # The function that gives the same result with its first two arguments exchanged.

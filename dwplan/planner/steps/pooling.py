@@ -56,7 +56,7 @@ def pool_steps(
         width = share(width, (SUMS // channels - columns.reach) // columns.stride + 1)
         buffer = buffer_size(((width - 1) * columns.stride + columns.reach) * channels)
         scratch = (2 if has_lines(layout_of(x)) else 2 + rows.kernel) * buffer
-        cycles = 2 * rows.kernel * columns.stride + columns.kernel
+        cycles = 2 * rows.kernel * min(columns.stride, columns.size) + columns.kernel
     job = {
         "x": layout_of(x),
         "y": layout_of(y),

@@ -59,8 +59,8 @@ def resize_steps(x: Slot, y: Slot, rows: Taps, columns: Taps) -> list[LoopStep] 
     shuffles = run <= MOST_SHUFFLED_CHANNELS and column_taps <= MOST_SHUFFLED_TAPS
     shuffles &= 2 * LANES <= width * run < 1 << 31
     run = run if shuffles else channels
-    has_lines = x.dtype == FLOAT32 and (run == 1 or x.strides[3] == 4)
-    if not has_lines or (shuffles and width > 1 and x.strides[2] != 4 * run):
+    in_place = x.dtype == FLOAT32 and (run == 1 or x.strides[3] == 4)
+    if not in_place or (shuffles and x.strides[2] != 4 * run):
         copy = Slot.new(x.shape, FLOAT32, (0, 3, 1, 2) if run == 1 else None)
         return chained(map_steps(Operand(0), [x], copy), resize_steps(copy, y, rows, columns))
 
