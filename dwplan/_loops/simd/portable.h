@@ -132,6 +132,9 @@ PRIMITIVE vec vscale(vec v, vec n) { vec half = n * (real)0.5 + ROUNDER; return 
 #endif
 
 /* Conversions. A pack leaves its result in the first bytes of a vector. */
+#if !defined(__clang__) && __GNUC__ < 9 /* which lacks the built-in */
+#define __builtin_convertvector(v, type) ({ __auto_type from = (v); type to = {0}; if (__builtin_types_compatible_p(__typeof__(from), type)) memcpy(&to, &from, sizeof to); else for (int lane = 0; lane < LANES; lane++) to[lane] = from[lane]; to; })
+#endif
 #define as_integers(v) ((ivec)(v))
 #define as_reals(i) ((vec)(i))
 #define vconvert(i) __builtin_convertvector(i, vec)
