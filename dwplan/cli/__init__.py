@@ -15,7 +15,7 @@ _LAYER_OPTIONS = ("layout", "stride", "dilation", "padding", "activation", "stra
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exits with 0, with 1 if some files were skipped, or with 2 if nothing could be done."""
+    """Exits with 0, with 1 if something was skipped, or with 2 if it could not start or go on."""
     arguments = _parser().parse_args(argv)
     try:
         return int(arguments.command(arguments))
@@ -146,7 +146,9 @@ def _run(arguments: argparse.Namespace) -> int:
         from dwplan.cli.folder import run_folder
         from dwplan.cli.inputs import ImageSettings
     except ImportError as error:
-        raise ImportError("run needs the onnx extra: pip install 'dwplan[onnx]'") from error
+        raise ImportError(
+            "run needs the onnx extra: in a clone of dwplan, pip install '.[onnx]'"
+        ) from error
     from dwplan.onnx import load
 
     settings = ImageSettings(*(getattr(arguments, name) for name in ImageSettings._fields))

@@ -1,103 +1,102 @@
-"""Run a model over a folder of images and .npy files."""
+"""Run a model over a folder, and report whatever in it was not run."""
 
 from __future__ import annotations
 
-import itertools
+import errno
 import sys
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
-from dwplan.cli.inputs import ImageSettings, Reader, find_inputs
+from dwplan.cli.batches import Batcher, Outputs
+from dwplan.cli.inputs import ImageSettings, Item, Reader
+from dwplan.cli.results import Results
+from dwplan.cli.search import Search
 from dwplan.onnx import Model
-from dwplan.spec.arguments import Array
 
-
-class _Sample(NamedTuple):
-    path: Path
-    x: Array  # without the batch axis
+_NO_MORE_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def run_folder(
     model: Model, source: Path, target: Path, batch_size: int, settings: ImageSettings
 ) -> tuple[int, int]:
-    """Write each input's results to `target`, and count the files that were done and skipped."""
-    if len(model.inputs) != 1 or not model.inputs[0].shape:
-        raise ValueError(f"run needs a model with one input of declared shape, not {model!r}")
-    fixed_batch = model.inputs[0].shape[0] if isinstance(model.inputs[0].shape[0], int) else None
-    reader, runner = Reader(model.inputs[0], settings), _Runner(model, fixed_batch)
-    paths = find_inputs(source)
-    root = source if source.is_dir() else source.parent
-    target.mkdir(parents=True, exist_ok=True)
-    with tqdm(total=len(paths), unit="file") as progress:
+    """Write each input's results to `target`, and count what was done and what was skipped."""
+    batcher, reader = Batcher(model, batch_size), Reader(model.inputs[0], settings)
+    found = Search(source)
+    _report_search(found, target)
+    if not found.inputs:
+        raise ValueError(f"{source} holds no images or .npy files")
+    run = _Run(reader, Results(source, target))
+    with tqdm(found.inputs, unit="file") as paths:
+        for item, outputs in batcher.run(run.read(paths)):
+            if isinstance(outputs, Exception):
+                run.fail(item.path, outputs)
+            else:
+                run.save(item, outputs)
+    return run.done, run.skipped + len(found.unreadable)
 
-        def skip(path: Path, error: Exception) -> None:
-            progress.write(f"dwplan: skipped {path}: {error}", file=sys.stderr)
-            progress.update()
 
-        def readable() -> Iterator[_Sample]:
-            for path in paths:
-                try:
-                    yield _Sample(path, reader.read(path))
-                except Exception as error:  # decoders raise many kinds for a damaged file
-                    skip(path, error)
+class _Run:
+    """Reads and saves files, and counts how each ended."""
 
-        def process(batch: list[_Sample]) -> int:
+    def __init__(self, reader: Reader, results: Results) -> None:
+        self._reader, self._results = reader, results
+        self.done = self.skipped = 0
+
+    def read(self, paths: Iterable[Path]) -> Iterator[Item]:
+        for path in paths:
             try:
-                results = runner.run([sample.x for sample in batch])
-            except (MemoryError, ValueError) as error:
-                if len(batch) > 1:  # many models only claim to take any batch size
-                    return sum(process([sample]) for sample in batch)
-                skip(batch[0].path, error)
-                return 0
-            for sample, outputs in zip(batch, results, strict=True):
-                _save(target / f"{sample.path.relative_to(root)}.npz", outputs)
-            progress.update(len(batch))
-            return len(batch)
+                yield self._reader.read(path)
+            except Exception as error:  # decoders raise many kinds for a damaged file
+                self.fail(path, error)
 
-        done = sum(map(process, _batches(readable(), fixed_batch or batch_size)))
-    return done, len(paths) - done
+    def fail(self, path: Path, error: Exception) -> None:
+        self._skip(path, _reason(error))
+        try:
+            self._results.discard(path)
+        except OSError as refusal:
+            _say(f"the earlier result of {path} cannot be removed: {_reason(refusal)}")
 
+    def save(self, item: Item, outputs: Outputs) -> None:
+        try:
+            self._results.save(item.path, outputs)
+        except OSError as error:
+            if error.errno in _NO_MORE_WRITES:
+                raise OSError(
+                    f"stopped at {item.path}, with {self.done} done: {_reason(error)}"
+                ) from error
+            self._skip(item.path, f"its result cannot be written: {_reason(error)}")
+            return
+        self.done += 1
+        if item.has_more_frames:
+            self._skip(item.path, "its pages or frames after the first, which was run")
 
-def _batches(samples: Iterable[_Sample], size: int) -> Iterator[list[_Sample]]:
-    for _, alike in itertools.groupby(samples, lambda sample: sample.x.shape):
-        while batch := list(itertools.islice(alike, size)):
-            yield batch
-
-
-class _Runner:
-    """Runs items as one batch, and gives each its part of the outputs."""
-
-    def __init__(self, model: Model, fixed_batch: int | None) -> None:
-        self._model, self._fixed_batch = model, fixed_batch
-        self._can_batch = True if fixed_batch else None
-
-    def run(self, xs: list[Array]) -> list[dict[str, Array]]:
-        if len(xs) > 1 and self._can_batch is None:
-            # An output may be as long as the batch by chance, but not for two batch sizes.
-            self._can_batch = _leads_with(self._model.run(xs[0][None]), 1)
-        size = self._fixed_batch or len(xs)
-        if size == 1 or self._can_batch:
-            outputs = self._model.run(np.stack(xs + [np.zeros_like(xs[0])] * (size - len(xs))))
-            if _leads_with(outputs, size):
-                return [{name: y[i] for name, y in outputs.items()} for i in range(len(xs))]
-            if size == 1:
-                return [outputs]
-        raise ValueError("the outputs have no batch axis to split")
+    def _skip(self, path: Path, reason: str) -> None:
+        self.skipped += 1
+        _say(f"skipped {path}: {reason}")
 
 
-def _leads_with(outputs: Mapping[str, Array], size: int) -> bool:
-    return all(y.shape[:1] == (size,) for y in outputs.values())
+def _report_search(found: Search, target: Path) -> None:
+    for path, error in found.unreadable.items():
+        _say(f"skipped {path}: {_reason(error)}")
+    for link, name in found.aliases.items():
+        _say(f"{link} is the folder {name}, which is read once")
+    target = target.resolve()  # it may lie among the inputs, with the results of an earlier run
+    kinds = Counter(
+        path.suffix.lower() or "without a suffix"
+        for path in found.others
+        if not (path.suffix == ".npz" and path.resolve().is_relative_to(target))
+    )
+    if kinds:
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        _say(f"ignored files that are not named as images or .npy files: {counts}")
 
 
-def _save(path: Path, outputs: Mapping[str, Array]) -> None:
-    """As `np.savez` would, which cannot take an output that is named like one of its parameters."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, y in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, y)
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _say(message: str) -> None:
+    tqdm.write(f"dwplan: {message}", file=sys.stderr)

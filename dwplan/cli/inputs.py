@@ -1,18 +1,16 @@
-"""Find images and .npy files, and read each as one item of a model's batch."""
+"""Read a picture or a .npy file as one item of a model's batch."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from stat import S_ISREG
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
 
+from dwplan.cli.pictures import COLOUR_MODES, read_picture
 from dwplan.onnx import Port
 from dwplan.spec.arguments import Array
-
-_COLOUR_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_OTHER_DOCUMENTS = {".h5", ".hdf", ".mpeg", ".mpg", ".pdf", ".ps", ".eps"}  # Pillow lists these too
 
 
 class ImageSettings(NamedTuple):
@@ -23,22 +21,10 @@ class ImageSettings(NamedTuple):
     bgr: bool
 
 
-def find_inputs(source: Path) -> list[Path]:
-    if source.is_file():
-        return [source]
-    if not source.is_dir():
-        raise ValueError(f"{source} is neither a folder nor a file")
-    suffixes = {".npy", *Image.registered_extensions()} - _OTHER_DOCUMENTS
-    paths = sorted(
-        path
-        for path in source.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(source).parts)
-        and (path.is_file() or not path.exists())  # a broken link is reported
-    )
-    if not paths:
-        raise ValueError(f"{source} holds no images or .npy files")
-    return paths
+class Item(NamedTuple):
+    path: Path
+    x: Array  # without the batch axis
+    has_more_frames: bool = False
 
 
 class Reader:
@@ -48,57 +34,63 @@ class Reader:
         self._dtype, self._settings = port.dtype, settings
         self._shape = shape = (port.shape or ())[1:]
         self._is_channels_last = (
-            bool(shape) and shape[-1] in _COLOUR_MODES and shape[0] not in (1, 3)
+            bool(shape) and shape[-1] in COLOUR_MODES and shape[0] not in (1, 3)
         )
-        if settings.size and len(settings.size) > 2:
-            raise ValueError(f"--size is one number or height,width, not {settings.size}")
+        size = settings.size
+        if size and len(size) > 2:
+            raise ValueError(f"--size is one number or height,width, not {size}")
         if not all(settings.std):
             raise ValueError("--std must not be 0")
+        if len(shape) == 3:
+            self._fit_pictures()
 
-    def read(self, path: Path) -> Array:
-        if path.suffix.lower() != ".npy":
-            return self._convert(self._read_image(path))
-        with path.open("rb") as file:
-            x = np.lib.format.read_array(file, allow_pickle=False)
-        if x.ndim == len(self._shape) + 1 and len(x) == 1:
-            x = x[0]
-        return self._convert(x)
+    def _fit_pictures(self) -> None:
+        """Settings that would fail every picture are refused before any result is removed."""
+        shape = self._shape if self._is_channels_last else (*self._shape[1:], self._shape[0])
+        height, width, channels = (size if isinstance(size, int) else None for size in shape)
+        size, _, mean, std, _ = self._settings
+        self._channels = channels or 3
+        self._size = (size[0], size[-1]) if size else (height, width)
+        if not {len(mean), len(std)} <= {1, self._channels}:
+            raise ValueError(f"--mean and --std take one number or {self._channels}")
+        if height not in (None, self._size[0]) or width not in (None, self._size[1]):
+            raise ValueError(f"--size is {self._size}, but the model takes {shape[:2]}")
+
+    def read(self, path: Path) -> Item:
+        if not S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+            raise ValueError("it is not a regular file")
+        item = self._read_array(path) if path.suffix.lower() == ".npy" else self._read_picture(path)
+        return item._replace(x=self._convert(item.x))
 
     def _convert(self, x: Array) -> Array:
-        converted = np.asarray(x.astype(self._dtype, casting="same_kind"))
-        if self._dtype.kind in "iu" and not np.array_equal(converted, x):
+        if x.dtype.kind not in "biuf":
+            raise ValueError(f"it holds {x.dtype}, and the model takes {self._dtype}")
+        with np.errstate(all="ignore"):
+            converted = np.asarray(x).astype(self._dtype, copy=False)
+        if self._dtype.kind == "f":  # rounding is expected, and overflow is not
+            fits = np.array_equal(np.isinf(converted), np.isinf(x))
+        else:
+            fits = np.array_equal(converted, x)
+        if not fits:
             raise ValueError(f"its values do not fit the model's {self._dtype}")
         return converted
 
-    def _read_image(self, path: Path) -> Array:
+    def _read_array(self, path: Path) -> Item:
+        with path.open("rb") as file:
+            x = np.lib.format.read_array(file, allow_pickle=False)
+        return Item(path, x[0] if x.ndim == len(self._shape) + 1 and len(x) == 1 else x)
+
+    def _read_picture(self, path: Path) -> Item:
         if len(self._shape) != 3:
             raise ValueError(f"the model takes items of shape {self._shape}, which are not images")
-        shape = self._shape if self._is_channels_last else (*self._shape[1:], self._shape[0])
-        channels = shape[2] if isinstance(shape[2], int) else 3
-        if channels not in _COLOUR_MODES:
+        channels, is_float = self._channels, self._dtype.kind == "f"
+        if channels not in COLOUR_MODES:
             raise ValueError(f"the model takes {channels} channels, and an image has 1, 3 or 4")
-        size, scale, mean, std, bgr = self._settings
-        if not {len(mean), len(std)} <= {1, channels}:
-            raise ValueError(f"--mean and --std take one number or {channels}")
-        with Image.open(path) as file:
-            image = _eight_bit(ImageOps.exif_transpose(file)).convert(_COLOUR_MODES[channels])
-        wanted = (size[0], size[-1]) if size else shape[:2]
-        height, width = (
-            given if isinstance(given, int) else own
-            for given, own in zip(wanted, (image.height, image.width), strict=True)
-        )
-        pixels = np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+        pixels, has_more_frames = read_picture(path, channels, *self._size, keep_depth=is_float)
+        _, scale, mean, std, bgr = self._settings
         if bgr and channels >= 3:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
-        if self._dtype.kind == "f":
+        if is_float:
             pixels = (pixels * np.float32(scale) - np.array(mean, "f4")) / np.array(std, "f4")
-        return pixels if self._is_channels_last else pixels.transpose(2, 0, 1)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip deeper pixels at 255."""
-    if image.mode.startswith("I;16"):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F"):
-        raise ValueError("its 32-bit pixels have no standard range: save them as .npy")
-    return image
+        x = pixels if self._is_channels_last else pixels.transpose(2, 0, 1)
+        return Item(path, x, has_more_frames)
