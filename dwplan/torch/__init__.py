@@ -1,7 +1,9 @@
 """Run the convolutions of a PyTorch module through plans, for inference.
 
-Layers keep their classes, since models test them, and are given a `forward` from `forwards`.
-Tensors cross as NumPy views, so nothing here is compiled against PyTorch.
+Modules keep their classes, since models test them. Convolutions and Sequentials get a `forward`
+from `forwards`, which picks out runs of plain layers. `layers` reads a run into a dwplan.graph
+model, and `runs` keeps that model for as long as `snapshots` finds the weights unchanged. Tensors
+cross as NumPy views, so nothing here is compiled against PyTorch.
 """
 
 from __future__ import annotations
@@ -11,7 +13,9 @@ import copy
 try:
     import torch
 except ImportError as error:
-    raise ImportError("dwplan.torch needs the torch extra: pip install 'dwplan[torch]'") from error
+    raise ImportError(
+        "dwplan.torch needs the torch extra: in a clone of dwplan, pip install '.[torch]'"
+    ) from error
 
 from torch import Tensor, nn
 
@@ -21,18 +25,40 @@ __all__ = ["accelerate"]
 
 
 def accelerate(module: nn.Module) -> nn.Module:
-    """A copy of `module` whose Conv1d and Conv2d layers run on dwplan.
+    """Copy a module so that its Conv1d and Conv2d layers run on dwplan, for inference.
 
-    Batch normalisation is folded into the convolution before it. Within a Sequential, activations
-    are folded too, and consecutive convolutions run as one fused plan. The copy holds a snapshot of
-    the weights, accepts any input size and keeps its input's memory format. Print it to see what
-    was replaced.
+    Within a Sequential, normalisations and activations are folded into the convolutions, and
+    consecutive convolutions are fused. Print the copy to see what was replaced.
+
+    Parameters
+    ----------
+    module : torch.nn.Module
+        In evaluation mode. It is left as it is.
+
+    Returns
+    -------
+    torch.nn.Module
+        A copy with the same classes, whose parameters need no gradients. It takes any input size,
+        keeps its input's memory format, and follows changes to its own weights and attributes.
 
     Raises
     ------
+    TypeError
+        If `module` is not a module.
     ValueError
-        If `module` is in training mode. The copy raises it too, when it is put in training mode
-        or given an input that needs gradients.
+        If `module` is in training mode, or has lazy layers that have never run. The copy raises it
+        when it is put in training mode, traced, or given an input that needs gradients.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from torch import nn
+    >>> from dwplan.torch import accelerate
+    >>> module = nn.Sequential(nn.Conv2d(8, 8, 3, groups=8), nn.BatchNorm2d(8), nn.ReLU()).eval()
+    >>> fast = accelerate(module)
+    >>> x = torch.randn(1, 8, 32, 32)
+    >>> torch.allclose(fast(x), module(x), atol=1e-5)
+    True
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a torch.nn.Module, not {type(module).__name__}")

@@ -1,237 +1,168 @@
-"""The `forward` methods that accelerated layers are given.
+"""The `forward` methods that convolutions and Sequentials are given.
 
-A layer that is called alone always does its own work and no more. Only its parent's `forward`
-folds or fuses it, so code that reaches into a model for features gets what it got before.
+A layer that is called alone does its own work and no more. Only a Sequential folds and fuses, since
+only there is it certain that nothing else reads the results in between.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as every_module
+from torch.utils._device import DeviceContext
 
-from dwplan.torch.chains import FLOATS, Affine, Chain, Stage
-from dwplan.torch.tracing import chained_children
+from dwplan.torch.layers import CONVOLUTIONS, can_read, is_known
+from dwplan.torch.runs import Runner
 
-_NORM_RANKS = {nn.BatchNorm1d: 1, nn.BatchNorm2d: 2}
-_DO_NOTHING = (nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d)
-_ACTIVATIONS = {nn.ReLU: "relu", nn.Hardswish: "hardswish", nn.SiLU: "silu"}
-
-# The convolutions and normalisations that the running parent has folded together.
-_folded: ContextVar[Sequence[nn.Module]] = ContextVar("folded", default=())
+_is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)  # older releases lack it
 
 
 def install_forwards(root: nn.Module) -> None:
-    uses = Counter(module for _, module in root.named_modules(remove_duplicate=False))
-    for module in uses:
-        if isinstance(vars(module).get("forward"), _Forward):  # from an earlier snapshot
-            del module.forward, module.extra_repr
-    pairs = {parent: _traced_pairs(parent, uses) for parent in uses}
-    for module in filter(_can_plan, uses):
-        _ConvForward(module).install()
-    for parent in uses:
-        if _is_sequential(parent):
-            _SequentialForward(parent).install()
-            for conv, norm in itertools.pairwise(_leaves(parent)):
-                if _can_fold(conv, norm):
-                    _NormForward(norm).install()
-        elif pairs[parent]:
-            _ParentForward(parent, pairs[parent]).install()
-            for conv, norm in pairs[parent]:
-                _NormForward(norm).install()
-                conv.forward.prepare_to_fold(norm.forward.affine)
-
-
-def _traced_pairs(parent: nn.Module, uses: Counter[nn.Module]) -> list[tuple[Any, Any]]:
-    has_norm = any(type(child) in _NORM_RANKS for child in parent.children())
-    if not has_norm or _is_sequential(parent) or _is_patched(parent):
-        return []
-    return [
-        (conv, norm)
-        for conv, norm in chained_children(parent)
-        if _can_fold(conv, norm) and uses[conv] == uses[norm] == 1
-    ]
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
-
-
-def _is_patched(module: nn.Module) -> bool:
-    """Whether someone else has replaced its `forward`."""
-    return "forward" in vars(module) and not isinstance(module.forward, _Forward)
-
-
-def _is_plain(module: nn.Module) -> bool:
-    """Whether it only infers, as its class says: a hook or a patch could do anything."""
-    return not (module.training or _has_hooks(module) or _is_patched(module))
-
-
-def _is_sequential(module: nn.Module) -> bool:
-    return (
-        isinstance(module, nn.Sequential)
-        and type(module).forward is nn.Sequential.forward
-        and not _is_patched(module)
-    )
-
-
-def _can_plan(conv: Any) -> bool:
-    return (
-        type(conv) in (nn.Conv1d, nn.Conv2d)
-        and _is_plain(conv)
-        and conv.weight.is_cpu
-        and conv.weight.dtype in FLOATS
-        and conv.weight.numel() > 0
-    )
-
-
-def _can_fold(conv: Any, norm: Any) -> bool:
-    return (
-        _can_plan(conv)
-        and _NORM_RANKS.get(type(norm)) == len(conv.stride)
-        and _is_plain(norm)
-        and norm.running_mean is not None
-        and norm.num_features == conv.out_channels
-    )
-
-
-def _leaves(sequential: Any) -> Iterator[nn.Module]:
-    for child in sequential:
-        if _is_sequential(child) and not _has_hooks(child):
-            yield from _leaves(child)
-        else:
-            yield child
+    for module in root.modules():
+        if "forward" in vars(module):
+            continue
+        if type(module) in CONVOLUTIONS:
+            _ConvForward(module).install()
+        elif _is_sequential(module):
+            _SequentialForward(module).install()
 
 
 class _Forward:
     """Stands in for the `forward` of one module, and says so when the module is printed."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._module = module
+        self.module = module
 
     def install(self) -> None:
-        vars(self._module).update(forward=self, extra_repr=self._extra_repr)
+        vars(self.module).update(forward=self, extra_repr=self._extra_repr)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.module,)  # a copy watches and packs its own weights
 
     def _note(self) -> str:
-        return ""
+        raise NotImplementedError
 
     def _extra_repr(self) -> str:
-        return ", ".join(filter(None, (self._note(), type(self._module).extra_repr(self._module))))
+        return ", ".join(filter(None, (self._note(), type(self.module).extra_repr(self.module))))
 
     def _refuse_training(self) -> None:
-        if self._module.training:
+        if self.module.training:
             raise ValueError("the module is in training mode, and dwplan only infers: call eval()")
 
 
 class _ConvForward(_Forward):
     def __init__(self, conv: nn.Module) -> None:
         super().__init__(conv)
-        self.stage = Stage.of(conv)
-        self._alone = self._with_norm = Chain([self.stage])
-
-    def prepare_to_fold(self, affine: Affine) -> None:
-        self._with_norm = Chain([self.stage.then_affine(affine)])
-
-    def __call__(self, input: Tensor) -> Tensor:
-        self._refuse_training()
-        return self._with_norm(input) if self._module in _folded.get() else self._alone(input)
-
-    def _note(self) -> str:
-        return "dwplan: planned"
-
-
-class _NormForward(_Forward):
-    def __init__(self, norm: nn.Module) -> None:
-        super().__init__(norm)
-        self.affine = Affine.of(norm)
-
-    def __call__(self, input: Tensor) -> Any:
-        norm = self._module
-        return input if norm in _folded.get() else type(norm).forward(norm, input)
-
-    def _note(self) -> str:
-        return "dwplan: folded"
-
-
-class _ParentForward(_Forward):
-    """Runs the module's own `forward`, in which each pair is only used as norm(conv(x))."""
-
-    def __init__(self, parent: nn.Module, pairs: Sequence[tuple[nn.Module, nn.Module]]) -> None:
-        super().__init__(parent)
-        self._pairs = pairs
-        self._settings = _settings(parent)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        token = _folded.set(self._foldable())
-        try:
-            return type(self._module).forward(self._module, *args, **kwargs)
-        finally:
-            _folded.reset(token)
-
-    def _foldable(self) -> list[nn.Module]:
-        """The trace only holds for the settings and the children that it saw."""
-        if _settings(self._module) != self._settings:
-            return []
-        return [layer for pair in self._pairs if all(map(_is_plain, pair)) for layer in pair]
-
-
-def _settings(module: nn.Module) -> list[Any]:
-    flags = [value for value in vars(module).values() if isinstance(value, (int, float, str))]
-    return [*flags, *module._modules.values()]
-
-
-class _SequentialForward(_Forward):
-    """Runs each chain of convolutions in a Sequential as one."""
-
-    def __init__(self, sequential: nn.Module) -> None:
-        super().__init__(sequential)
-        self._linked: tuple[list[Any], list[Callable[[Any], Any]]] = [], []
+        self._runner = Runner()
 
     def __call__(self, input: Any) -> Any:
         self._refuse_training()
-        for step in self._steps():
-            input = step(input)
+        conv = self.module
+        y = None if _is_intercepted() or not is_known(conv) else self._runner([conv], input)
+        return type(conv).forward(conv, input) if y is None else y
+
+    def _note(self) -> str:
+        return "dwplan: planned" if is_known(self.module) and can_read([self.module]) else ""
+
+
+class _SequentialForward(_Forward):
+    """Gives each run of plain layers to a runner, and calls the other layers."""
+
+    def __init__(self, sequential: nn.Module) -> None:
+        super().__init__(sequential)
+        self._runners: dict[int, Runner] = {}  # by position among the steps
+
+    def __call__(self, input: Any) -> Any:
+        self._refuse_training()
+        if _is_intercepted() or _has_global_hooks():
+            return type(self.module).forward(self.module, input)
+        runners = {}
+        for position, layers in enumerate(_steps(self.module)):
+            if len(layers) > 1:
+                runner = runners[position] = self._runners.setdefault(position, Runner())
+                if (y := runner(layers, input)) is not None:
+                    input = y
+                    continue
+            for layer in layers:
+                input = layer(input)
+        self._runners = runners
         return input
 
     def _note(self) -> str:
-        lengths = [len(step.stages) for step in self._steps() if isinstance(step, Chain)]
-        return f"dwplan: convolutions in chains of {lengths}" if lengths else ""
-
-    def _steps(self) -> list[Callable[[Any], Any]]:
-        """Worked out again if a child has been replaced or given a hook since."""
-        state = [(leaf, _is_plain(leaf)) for leaf in _leaves(self._module)]
-        if state != self._linked[0]:
-            self._linked = state, _link([leaf for leaf, _ in state])
-        return self._linked[1]
+        lengths = [len(run) for run in _steps(self.module) if len(run) > 1 and can_read(run)]
+        return f"dwplan: runs of {lengths} layers" if lengths else ""
 
 
-def _link(leaves: Sequence[Any]) -> list[Callable[[Any], Any]]:
-    steps: list[Any] = []
-    for leaf in leaves:
-        last = steps[-1] if steps and isinstance(steps[-1], Stage) else None
-        if not _is_plain(leaf):
-            steps.append(leaf)
-        elif isinstance(leaf.forward, _ConvForward):
-            steps.append(leaf.forward.stage)
-        elif last and (longer := _extended(last, leaf)):
-            steps[-1] = longer
-        elif type(leaf) not in _DO_NOTHING:
-            steps.append(leaf)
-    runs = itertools.groupby(steps, lambda step: isinstance(step, Stage) and step.weights.ndim)
-    return [step for rank, run in runs for step in ([Chain(list(run))] if rank else run)]
+def _steps(sequential: nn.Module) -> Iterator[Sequence[nn.Module]]:
+    """Each run, which is a convolution and the plain layers after it, and each other layer alone.
+
+    It looks at a run only when its turn comes, because the layers before it may change it.
+    """
+    run: list[nn.Module] = []
+    for layer in _leaves(sequential):
+        if (run or type(layer) in CONVOLUTIONS) and is_known(layer) and _is_plain(layer):
+            run.append(layer)
+            continue
+        if run:
+            yield run
+            run = []
+        yield [layer]
+    if run:
+        yield run
 
 
-def _extended(stage: Stage, layer: Any) -> Stage | None:
-    """The stage that also does the work of `layer`, if there is one."""
-    kind = type(layer)
-    if stage.activation is not None:
-        return None
-    if isinstance(layer.forward, _NormForward) and _NORM_RANKS[kind] == stage.weights.ndim - 2:
-        return stage.then_affine(layer.forward.affine)
-    if kind in (nn.Hardtanh, nn.ReLU6):
-        return stage._replace(activation=(layer.min_val, layer.max_val))
-    return stage._replace(activation=_ACTIVATIONS[kind]) if kind in _ACTIVATIONS else None
+def _leaves(sequential: Any) -> Iterator[nn.Module]:
+    for child in sequential:
+        if _is_sequential(child) and _is_plain(child):
+            yield from _leaves(child)
+        else:
+            yield child
+
+
+def _is_sequential(module: nn.Module) -> bool:
+    kind = type(module)
+    return kind is nn.Sequential or (
+        issubclass(kind, nn.Sequential)
+        and kind.forward is nn.Sequential.forward
+        and kind.__call__ is nn.Sequential.__call__
+    )
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """Whether calling it only infers, as its class says: a hook or a patch could do anything."""
+    state = vars(module)
+    if state["training"] or state["_forward_hooks"] or state["_forward_pre_hooks"]:
+        return False
+    forward = state.get("forward")
+    return forward is None or (isinstance(forward, _Forward) and forward.module is module)
+
+
+def _has_global_hooks() -> bool:
+    return bool(every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
+
+
+def _is_intercepted() -> bool:
+    """Whether something wants to see or change each of PyTorch's operators."""
+    return bool(
+        _is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or (torch._C._len_torch_function_stack() and _has_function_mode())
+        or _is_autocast()
+    )
+
+
+def _has_function_mode() -> bool:
+    """A default device is a mode too, but it only places new tensors."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(mode) is not DeviceContext for mode in modes)
+
+
+def _is_autocast() -> bool:
+    """Asks the dispatcher, since no public function does so in every release without a warning."""
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutocastCPU)
