@@ -35,7 +35,7 @@ class GraphBuilder:
 
     def constant(self, data: Any, dtype: Type | type | None = None) -> Value:
         """An array is not copied, so nobody may change it afterwards."""
-        array = np.require(data, dtype, "CAE")
+        array = np.require(np.asarray(data, dtype), requirements=("C", "A"))
         self._budget += FOLDING_BUDGET_PER_ELEMENT * array.size
         return Value(array.dtype, array.shape, data=array)
 

@@ -22,7 +22,7 @@ def describe(
         lines += fields(output=f"{port}  {port.dtype} {shape}")
     first = schedule.parts[0]
     program, labels = first.lowered
-    if (slices := sum(part.count for part in schedule.parts)) > 1:
+    if (slices := sum(part.slices for part in schedule.parts)) > 1:
         lines += fields(batch=f"{slices} slices of up to {first.size}, a thread each")
     in_numpy = sum(isinstance(step, NumpyStep) for step in program.steps)
     steps = plural(len(labels), "step") + (f", {in_numpy} of them in NumPy," if in_numpy else "")

@@ -39,7 +39,7 @@ class Part(NamedTuple):
     lowered: Lowered
     first: int = 0
     size: int = 0
-    count: int = 1
+    slices: int = 1
 
 
 class BatchSchedule(NamedTuple):
@@ -72,7 +72,7 @@ class Scheduler:
             size = 1 << size.bit_length() - 1
             lowered, _ = self._lowered(_with_batch(feeds, sliced, size), last_outputs)
             parts.append(Part(lowered, first, size, (batch - first) // size))
-            first += size * parts[-1].count
+            first += size * parts[-1].slices
         return BatchSchedule([(batch, *shape) for shape in slicing.output_shapes], parts, sliced)
 
     def keeps_images_apart(self, feeds: Feeds) -> bool:

@@ -31,7 +31,8 @@ def bind_layers(
 
     axes = layout.from_nhwc((0, 1, 2, 3))
     ends = tuple(slot.transpose(axes) for slot in (y, residual) if slot)
-    steps, x = [], x.transpose(axes)
+    steps: list[LayersStep] = []
+    x = x.transpose(axes)
     for executor in alone:
         schedule, results = executor.schedule, ends
         if len(steps) < len(alone) - 1:

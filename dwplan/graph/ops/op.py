@@ -128,7 +128,7 @@ def evaluate(op: Op, operands: Sequence[Any], dtype: Type, shape: Shape) -> Arra
     """The op's reference result as a contiguous array, with float16 computed as float32."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    return np.require(op.evaluate(*map(widened, operands)), dtype, "CAE")
+    return np.asarray(op.evaluate(*map(widened, operands)), dtype, "C")
 
 
 def widened(x: Array) -> Array:

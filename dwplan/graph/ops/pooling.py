@@ -65,6 +65,7 @@ class Pool(Op):
         """A tap at a time, so that no memory goes with the window."""
         starts = np.arange(self._outputs(axis)) * axis.stride - axis.pad_before
         shape = (*x.shape[:-1], len(starts))
+        combine: np.ufunc
         if self.kind == "max":
             lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
             y, combine = np.full(shape, lowest, x.dtype), np.maximum

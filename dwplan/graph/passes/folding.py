@@ -125,7 +125,9 @@ def _as_affine(
         return (1.0, -other) if is_first else (-1.0, other)
     if term.function == "divide" and is_first:
         return 1 / other, 0.0
-    return {"add": (1.0, other), "multiply": (other, 0.0)}.get(term.function)
+    if term.function == "add":
+        return 1.0, other
+    return (other, 0.0) if term.function == "multiply" else None
 
 
 def _per_channel(expression: Expression, inputs: Sequence[Value], layer: Filter) -> Array | None:
