@@ -2,7 +2,7 @@
 
 Modules keep their classes, since models test them. Convolutions and Sequentials get a `forward`
 from `forwards`, which picks out runs of plain layers. `layers` reads a run into a dwplan.graph
-model, and `runs` keeps that model for as long as `snapshots` finds the weights unchanged. Tensors
+model, and `runs` keeps that model for as long as `guards` and `snapshots` find no change. Tensors
 cross as NumPy views, so nothing here is compiled against PyTorch.
 """
 

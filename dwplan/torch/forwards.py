@@ -6,7 +6,7 @@ only there is it certain that nothing else reads the results in between.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +15,12 @@ from torch.autograd import forward_ad
 from torch.nn.modules import module as every_module
 from torch.utils._device import DeviceContext
 
+from dwplan.torch.guards import Guard
 from dwplan.torch.layers import CONVOLUTIONS, can_read, is_known
-from dwplan.torch.runs import Runner
+from dwplan.torch.runs import Run
 
+_Step = Run | nn.Module
+_AUTOCAST = torch._C.DispatchKey.AutocastCPU
 _is_compiling = getattr(torch.compiler, "is_compiling", lambda: False)  # older releases lack it
 
 
@@ -57,87 +60,109 @@ class _Forward:
 class _ConvForward(_Forward):
     def __init__(self, conv: nn.Module) -> None:
         super().__init__(conv)
-        self._runner = Runner()
+        self._run = Run([conv], is_known)
 
     def __call__(self, input: Any) -> Any:
         self._refuse_training()
-        conv = self.module
-        y = None if _is_intercepted() or not is_known(conv) else self._runner([conv], input)
-        return type(conv).forward(conv, input) if y is None else y
+        y = None if _is_intercepted() else self._run(input)
+        return type(self.module).forward(self.module, input) if y is None else y
 
     def _note(self) -> str:
         return "dwplan: planned" if is_known(self.module) and can_read([self.module]) else ""
 
 
 class _SequentialForward(_Forward):
-    """Gives each run of plain layers to a runner, and calls the other layers."""
+    """Takes each run of plain layers as one step, and each other layer as another.
+
+    A run checks its own layers when its turn comes, because the steps before it may change them.
+    """
 
     def __init__(self, sequential: nn.Module) -> None:
         super().__init__(sequential)
-        self._runners: dict[int, Runner] = {}  # by position among the steps
+        self._grouping: tuple[Guard, list[_Step]] | None = None
+        self._runs: dict[tuple[int, ...], Run] = {}  # by the ids of their layers
 
     def __call__(self, input: Any) -> Any:
         self._refuse_training()
         if _is_intercepted() or _has_global_hooks():
             return type(self.module).forward(self.module, input)
-        runners = {}
-        for position, layers in enumerate(_steps(self.module)):
-            if len(layers) > 1:
-                runner = runners[position] = self._runners.setdefault(position, Runner())
-                if (y := runner(layers, input)) is not None:
-                    input = y
-                    continue
-            for layer in layers:
-                input = layer(input)
-        self._runners = runners
-        return input
+        return self._take(self._steps(), input)
+
+    def _take(self, steps: Sequence[_Step], x: Any) -> Any:
+        for step in steps:
+            if not isinstance(step, Run):
+                x = step(x)
+            elif (y := step(x)) is not None:
+                x = y
+            elif all(map(_can_join, step.layers)):
+                x = self._take(step.layers, x)
+            else:  # one has been given a hook, say
+                self._grouping = None
+                x = self._take(self._group(step.layers), x)
+        return x
+
+    def _steps(self) -> list[_Step]:
+        if (grouping := self._grouping) and grouping[0].holds():
+            return grouping[1]
+        opened = [self.module]
+        steps = self._group(_leaves(self.module, opened))
+        self._runs = {_ids(step.layers): step for step in steps if isinstance(step, Run)}
+        alone = [s for s in steps if not isinstance(s, Run) and (is_known(s) or _is_sequential(s))]
+        self._grouping = Guard([*opened, *alone]), steps
+        return steps
+
+    def _group(self, layers: Iterable[nn.Module]) -> list[_Step]:
+        groups: list[list[nn.Module]] = []
+        is_open = False
+        for layer in layers:
+            if is_open and _can_join(layer):
+                groups[-1].append(layer)
+            else:
+                groups.append([layer])
+                is_open = type(layer) in CONVOLUTIONS and _can_join(layer)
+        return [
+            self._runs.setdefault(_ids(group), Run(group, _can_join)) if group[1:] else group[0]
+            for group in groups
+        ]
 
     def _note(self) -> str:
-        lengths = [len(run) for run in _steps(self.module) if len(run) > 1 and can_read(run)]
+        runs = [
+            step.layers for step in self._group(_leaves(self.module, [])) if isinstance(step, Run)
+        ]
+        lengths = [len(layers) for layers in runs if can_read(layers)]
         return f"dwplan: runs of {lengths} layers" if lengths else ""
 
 
-def _steps(sequential: nn.Module) -> Iterator[Sequence[nn.Module]]:
-    """Each run, which is a convolution and the plain layers after it, and each other layer alone.
-
-    It looks at a run only when its turn comes, because the layers before it may change it.
-    """
-    run: list[nn.Module] = []
-    for layer in _leaves(sequential):
-        if (run or type(layer) in CONVOLUTIONS) and is_known(layer) and _is_plain(layer):
-            run.append(layer)
-            continue
-        if run:
-            yield run
-            run = []
-        yield [layer]
-    if run:
-        yield run
-
-
-def _leaves(sequential: Any) -> Iterator[nn.Module]:
+def _leaves(sequential: Any, opened: list[nn.Module]) -> Iterator[nn.Module]:
+    """Its layers, through the plain Sequentials in it, which are added to `opened`."""
     for child in sequential:
         if _is_sequential(child) and _is_plain(child):
-            yield from _leaves(child)
+            opened.append(child)
+            yield from _leaves(child, opened)
         else:
             yield child
 
 
+def _ids(layers: Sequence[nn.Module]) -> tuple[int, ...]:
+    return tuple(map(id, layers))
+
+
+def _can_join(layer: nn.Module) -> bool:
+    return is_known(layer) and _is_plain(layer)
+
+
 def _is_sequential(module: nn.Module) -> bool:
-    kind = type(module)
-    return kind is nn.Sequential or (
-        issubclass(kind, nn.Sequential)
-        and kind.forward is nn.Sequential.forward
-        and kind.__call__ is nn.Sequential.__call__
+    return isinstance(module, nn.Sequential) and all(
+        getattr(type(module), name) is getattr(nn.Sequential, name)
+        for name in ("forward", "__call__", "__iter__")
     )
 
 
 def _is_plain(module: nn.Module) -> bool:
     """Whether calling it only infers, as its class says: a hook or a patch could do anything."""
-    state = vars(module)
-    if state["training"] or state["_forward_hooks"] or state["_forward_pre_hooks"]:
+    if module.training or module._forward_hooks or module._forward_pre_hooks:
         return False
-    forward = state.get("forward")
+    forward = vars(module).get("forward")
     return forward is None or (isinstance(forward, _Forward) and forward.module is module)
 
 
@@ -153,7 +178,8 @@ def _is_intercepted() -> bool:
         or forward_ad._current_level >= 0
         or torch._C._len_torch_dispatch_stack()
         or (torch._C._len_torch_function_stack() and _has_function_mode())
-        or _is_autocast()
+        # No public function tests for autocast in every release without a warning.
+        or not torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOCAST)
     )
 
 
@@ -161,8 +187,3 @@ def _has_function_mode() -> bool:
     """A default device is a mode too, but it only places new tensors."""
     modes = torch.overrides._get_current_function_mode_stack()
     return any(type(mode) is not DeviceContext for mode in modes)
-
-
-def _is_autocast() -> bool:
-    """Asks the dispatcher, since no public function does so in every release without a warning."""
-    return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutocastCPU)

@@ -24,7 +24,7 @@ PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 _NORMS = {nn.BatchNorm1d: 1, nn.BatchNorm2d: 2}
 _FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
-# Set on a layer itself, one of these hides the method or the tensor that `state_of` stands for.
+# Set on a layer itself, one of these hides a method or a registered tensor.
 _HIDING = frozenset({"_conv_forward", "weight", "bias", "running_mean", "running_var"})
 
 
@@ -49,26 +49,29 @@ def is_known(layer: nn.Module) -> bool:
     """Whether its class is one that can be read, with the `forward` that PyTorch gave it."""
     kind, state = type(layer), vars(layer)
     return (
-        _FORWARDS.get(kind) is kind.forward
+        kind in _FORWARDS
+        and kind.forward is _FORWARDS[kind]
         and state.keys().isdisjoint(_HIDING)
         and state.get("track_running_stats", True)
     )
 
 
+def entries_of(layer: nn.Module) -> list[tuple[dict[str, Any], str]]:
+    """Where it keeps all that a reading of it depends on: each dict, and the name in it."""
+    kind, state = _KINDS.get(type(layer), _NOTHING), vars(layer)
+    homes = ["_parameters" if name in layer._parameters else "_buffers" for name in kind.tensors]
+    entries = [(state, name) for name in (*kind.attributes, *dict.fromkeys(homes))]
+    return entries + [(state[home], name) for home, name in zip(homes, kind.tensors, strict=True)]
+
+
 def state_of(layers: Sequence[nn.Module]) -> tuple[list[Any], list[Tensor]]:
-    """The settings and the tensors of known layers. This runs in every call, so it reads dicts."""
-    settings: list[Any] = []
-    tensors = []
+    """The settings and the tensors of known layers."""
+    settings, tensors = [], []
     for layer in layers:
-        kind, state = _KINDS[type(layer)], vars(layer)
-        settings.append(kind)
-        settings += map(state.get, kind.attributes)
-        parameters, buffers = state["_parameters"], state["_buffers"]
-        for name in kind.tensors:
-            tensor = parameters[name] if name in parameters else buffers.get(name)
-            settings.append(type(tensor))
-            if tensor is not None:
-                tensors.append(tensor)
+        kind = _KINDS[type(layer)]
+        held = [getattr(layer, name, None) for name in kind.tensors]
+        settings.append([kind, *map(vars(layer).get, kind.attributes), *map(type, held)])
+        tensors += [tensor for tensor in held if tensor is not None]
     return settings, tensors
 
 
@@ -205,7 +208,12 @@ _CONVOLUTION = _Kind(
     ["weight", "bias"],
     _convolution_suits,
 )
-_NORM = _Kind(_norm, ["eps"], ["weight", "bias", "running_mean", "running_var"], _norm_suits)
+_NORM = _Kind(
+    _norm,
+    ["eps", "track_running_stats"],
+    ["weight", "bias", "running_mean", "running_var"],
+    _norm_suits,
+)
 _CLAMP = _Kind(
     lambda builder, x, layer: builder.clamp(x, layer.min_val, layer.max_val),
     ["min_val", "max_val"],

@@ -2,90 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from dwplan.graph.model import Model
+from dwplan.torch.guards import Guard
 from dwplan.torch.layers import PLAIN_TENSORS, can_read, read, state_of
 from dwplan.torch.snapshots import Snapshot
 
 
 class _Reading(NamedTuple):
-    """A model, and the state of the layers from which it was read."""
+    """A model, what it takes, and the state of the layers from which it was read."""
 
     model: Model
+    rank: int
+    channels: int
+    dtype: torch.dtype
+    guard: Guard
     settings: list[Any]
+    tensors: list[Tensor]
     snapshot: Snapshot
 
 
-class Runner:
-    """Keeps the model of the layers that it was last given."""
+class Run:
+    """A convolution and the layers after it, for as long as each of them `is_fit`."""
 
-    def __init__(self) -> None:
+    def __init__(self, layers: Sequence[Any], is_fit: Callable[[nn.Module], bool]) -> None:
+        self.layers, self._is_fit = layers, is_fit
         self._reading: _Reading | None = None  # replaced whole, so that threads need no lock
 
-    def __call__(self, layers: Sequence[Any], x: Any) -> Tensor | None:
-        """The result, or None if the layers must be left to PyTorch."""
+    def __call__(self, x: Any) -> Tensor | None:
+        """The result, or None if the layers must be called instead."""
         if type(x) not in PLAIN_TENSORS or x.layout is not torch.strided or x.is_nested:
             return None
-        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        if torch._C._is_tracing():
             raise ValueError("a trace cannot record dwplan's layers: trace the original module")
-        model = self._model_of(layers)
-        if model is None:
-            return None
-        weight = layers[0].weight
-        if x.ndim == weight.ndim - 1:
-            # A normalisation or a PReLU would take its first axis for the batch.
-            return _run(model, layers[0], x[None])[0] if len(layers) == 1 else None
-        return _run(model, layers[0], x)
-
-    def _model_of(self, layers: Sequence[nn.Module]) -> Model | None:
-        settings, tensors = state_of(layers)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            return None
         reading = self._reading
-        if not (reading and reading.settings == settings and reading.snapshot.matches(tensors)):
-            self._reading = reading = None  # frees the old weights before new ones are packed
-            if not can_read(layers):
+        if not (reading and reading.guard.holds() and reading.snapshot.matches(reading.tensors)):
+            del reading
+            if not (reading := self._read_again()):
                 return None
-            snapshot = Snapshot(tensors)
-            self._reading = reading = _Reading(read(layers), settings, snapshot)
-        return reading.model
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in reading.tensors):
+            return None
+        if x.ndim == reading.rank - 1:
+            # A normalisation or a PReLU would take its first axis for the batch.
+            return _run(reading, x[None])[0] if len(self.layers) == 1 else None
+        return _run(reading, x)
+
+    def _read_again(self) -> _Reading | None:
+        """The model is kept if the layers have only been given equal values."""
+        guard, layers, old = Guard(self.layers), self.layers, self._reading
+        if not all(map(self._is_fit, layers)):
+            return None
+        settings, tensors = state_of(layers)
+        if old and old.settings == settings and old.snapshot.matches(tensors):
+            reading = self._reading = old._replace(guard=guard, tensors=tensors)
+            return reading
+        self._reading = old = None  # frees the old weights before new ones are packed
+        if not can_read(layers):
+            return None
+        snapshot, weight = Snapshot(tensors), layers[0].weight
+        takes = weight.ndim, weight.shape[1] * layers[0].groups, weight.dtype
+        reading = self._reading = _Reading(read(layers), *takes, guard, settings, tensors, snapshot)
+        return reading
 
 
-def _run(model: Model, first: Any, x: Tensor) -> Tensor:
-    _check(first.weight, first.groups, x)
+def _run(reading: _Reading, x: Tensor) -> Tensor:
+    model, rank, channels, dtype = reading[:4]
+    if x.requires_grad and torch.is_grad_enabled():
+        raise ValueError("the input needs gradients, and dwplan only infers: use torch.no_grad()")
+    if not x.is_cpu or x.dtype != dtype:
+        raise TypeError(
+            f"the input must be {dtype} on the CPU, as the weights are, not {x.dtype} on {x.device}"
+        )
+    source = x.numpy(force=True) if x.requires_grad or x.is_neg() else x.numpy()
+    if source.ndim != rank or source.shape[1] != channels:
+        raise ValueError(f"the input needs {rank} axes and {channels} channels, not {source.shape}")
     # NumPy allocates the result, because it asks for huge pages and PyTorch does not.
-    source = x.detach().resolve_neg().numpy()
-    [y] = model._run_arrays([source], channels_last=_is_channels_last(x))
+    [y] = model._run_arrays([source], rank == 4 and _is_channels_last(source.shape, x.stride()))
     return torch.from_numpy(y)
 
 
-def _check(weight: Tensor, groups: int, x: Tensor) -> None:
-    if x.requires_grad and torch.is_grad_enabled():
-        raise ValueError("the input needs gradients, and dwplan only infers: use torch.no_grad()")
-    channels = weight.shape[1] * groups
-    if x.ndim != weight.ndim or x.shape[1] != channels:
-        raise ValueError(
-            f"the input needs {weight.ndim} axes and {channels} channels, not {tuple(x.shape)}"
-        )
-    if not x.is_cpu or x.dtype != weight.dtype:
-        raise TypeError(
-            f"the input must be {weight.dtype} on the CPU, as the weights are, "
-            f"not {x.dtype} on {x.device}"
-        )
-
-
-def _is_channels_last(x: Tensor) -> bool:
+def _is_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether PyTorch would give channels last. Where it would not, callers may `view` the result.
 
     It asks that the axes lie in memory in the order N, H, W, C, though there may be gaps.
     """
-    if x.ndim != 4:
-        return False
-    (_, channels, height, width), (image, channel, row, column) = x.shape, x.stride()
+    (_, channels, height, width), (image, channel, row, column) = shape, strides
     is_ordered = image >= row * height and row >= column * width and column >= channel * channels
     return is_ordered and 0 < channel < image

@@ -11,6 +11,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch import Tensor
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # as which NaN equals itself
 _HAS_COPY_ON_WRITE = hasattr(torch._C, "_is_cow_tensor")  # older releases compare every tensor
+_shape_of, _dtype_of = attrgetter("shape"), attrgetter("dtype")
 
 # PyTorch does not lock a storage while it makes it copy-on-write.
 _sharing = threading.Lock()
@@ -31,22 +33,36 @@ class Snapshot:
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._copies = list(map(_Copy, tensors))
+        self._types = list(map(type, tensors))
+        self._note_places()
 
     def matches(self, tensors: Sequence[Tensor]) -> bool:
-        return len(tensors) == len(self._copies) and all(map(_Copy.matches, self._copies, tensors))
+        if list(map(type, tensors)) != self._types:
+            return False
+        if self._places and _places(tensors) == self._places:
+            return True
+        if not all(map(_Copy.matches, self._copies, tensors)):
+            return False
+        self._note_places()
+        return True
+
+    def _note_places(self) -> None:
+        """Of the copies, which are the tensors' own only while those are shared and unchanged."""
+        is_shared = all(copy.is_shared for copy in self._copies)
+        self._places = _places([copy.values for copy in self._copies]) if is_shared else None
 
 
 class _Copy:
     def __init__(self, tensor: Tensor) -> None:
-        self._may_share = _HAS_COPY_ON_WRITE
-        self._shared_place: tuple[Any, ...] | None = None
-        if not self._share(tensor):
-            self._values = tensor.detach().clone()
+        self._may_share, self.is_shared = _HAS_COPY_ON_WRITE, False
+        self._share(tensor)
+        if not self.is_shared:
+            self.values = tensor.detach().clone()
 
     def matches(self, tensor: Tensor) -> bool:
-        if self._shared_place and _place(tensor) == self._shared_place:
+        values = self.values
+        if self.is_shared and _places([tensor]) == _places([values]):
             return True
-        values = self._values
         if not (tensor.is_cpu and tensor.dtype == values.dtype):
             return False
         bits = _BITS[values.element_size()]
@@ -55,22 +71,24 @@ class _Copy:
         self._share(tensor)  # it was only read, or replaced by its equal
         return True
 
-    def _share(self, tensor: Tensor) -> bool:
+    def _share(self, tensor: Tensor) -> None:
         with _sharing:
-            if not (self._may_share and (torch._C._is_cow_tensor(tensor) or _is_alone(tensor))):
-                return False
-            try:
-                values = torch._lazy_clone(tensor.detach())
-            except RuntimeError:  # the memory is NumPy's, a file's or shared between processes
-                self._may_share = False
-                return False
-            self._shared_place, self._values = _place(values), values
-            return True
+            if self._may_share and (torch._C._is_cow_tensor(tensor) or _is_alone(tensor)):
+                try:
+                    self.values, self.is_shared = torch._lazy_clone(tensor.detach()), True
+                except RuntimeError:  # the memory is NumPy's, a file's or shared between processes
+                    self._may_share = False
 
 
-def _place(tensor: Tensor) -> tuple[Any, ...]:
-    address = torch._C._data_address(tensor)  # `data_ptr` would count as a write
-    return address, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+def _places(tensors: Sequence[Tensor]) -> list[Any]:
+    """Where their elements lie. `data_ptr` would count as a write."""
+    return [
+        *map(torch._C._data_address, tensors),
+        *map(Tensor.storage_offset, tensors),
+        *map(Tensor.stride, tensors),
+        *map(_shape_of, tensors),
+        *map(_dtype_of, tensors),
+    ]
 
 
 def _is_alone(tensor: Tensor) -> bool:

@@ -378,6 +378,10 @@ CHANGES = {
     "training norm": lambda m: m[0][1].train(),
     "removed layer": lambda m: m[0].pop(1),
     "added layer": lambda m: m.append(nn.Tanh()),
+    "reordered layers": lambda m: m[0].add_module("1", m[0]._modules.pop("1")),
+    "fewer outputs": lambda m: [setattr(p, "data", p.data[:2]) for p in m[2].parameters()],
+    "later outputs": lambda m: [setattr(p, "data", p.data[2:]) for p in m[2].parameters()],
+    "hook": lambda m: m[1][1].register_forward_hook(lambda _, x, y: -y),
     "patch": lambda m: setattr(m[0][2], "forward", torch.sin),
     "borrowed forward": lambda m: setattr(m[1], "forward", m[1][0].forward),
     "pruning": lambda m: prune.l1_unstructured(m[0][0], "weight", 0.5),
@@ -394,7 +398,7 @@ def test_a_change_after_the_first_run(name):
         for each in module, fast:
             each(x), each[0][0](x)
             CHANGES[name](each)
-        check(module, fast, x)
+        assert torch.equal(check(module, fast, x), fast(x))
         check(module[0][0], fast[0][0], x)
 
 
