@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from dwplan.spec.arguments import Array
 
@@ -19,7 +19,7 @@ _NOT_PICTURES = {".h5", ".hdf", ".mpeg", ".mpg", ".pdf", ".ps", ".eps"}
 _CAMERA_RAW = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2", ".srw"}
 _OTHER_PICTURES = {".avif", ".dcm", ".exr", ".hdr", ".heic", ".heif", ".hif", ".jxl", ".svg"}
 
-_LUMA = np.float32([0.299, 0.587, 0.114])  # ITU-R 601, as Pillow turns colour to grey
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as Pillow turns colour to grey
 _NATIVE_ORDER = "L" if sys.byteorder == "little" else "B"
 _BILINEAR = Image.Resampling.BILINEAR
 
@@ -58,7 +58,7 @@ def _open(path: Path) -> Any:
         raise ValueError("it is a camera's raw file: convert it to PNG or TIFF")
     try:
         return Image.open(path)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(
             f"it is damaged, or Pillow cannot read this kind of {suffix or 'file'}: "
             "convert it to PNG"

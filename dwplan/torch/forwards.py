@@ -16,7 +16,7 @@ from torch.nn.modules import module as every_module
 from torch.utils._device import DeviceContext
 
 from dwplan.torch.guards import Guard
-from dwplan.torch.layers import CONVOLUTIONS, can_read, is_known
+from dwplan.torch.layers import CONVOLUTIONS, can_read, is_compiled, is_known
 from dwplan.torch.runs import Run
 
 _Step = Run | nn.Module
@@ -60,7 +60,7 @@ class _Forward:
 class _ConvForward(_Forward):
     def __init__(self, conv: nn.Module) -> None:
         super().__init__(conv)
-        self._run = Run([conv], is_known)
+        self._run = Run([conv], lambda layers: is_known(conv))
 
     def __call__(self, input: Any) -> Any:
         self._refuse_training()
@@ -94,7 +94,7 @@ class _SequentialForward(_Forward):
                 x = step(x)
             elif (y := step(x)) is not None:
                 x = y
-            elif all(map(_can_join, step.layers)):
+            elif _is_run(step.layers):
                 x = self._take(step.layers, x)
             else:  # one has been given a hook, say
                 self._grouping = None
@@ -115,13 +115,13 @@ class _SequentialForward(_Forward):
         groups: list[list[nn.Module]] = []
         is_open = False
         for layer in layers:
-            if is_open and _can_join(layer):
+            if is_open and _can_join(layer, groups[-1][0]):
                 groups[-1].append(layer)
             else:
                 groups.append([layer])
-                is_open = type(layer) in CONVOLUTIONS and _can_join(layer)
+                is_open = type(layer) in CONVOLUTIONS and _can_join(layer, layer)
         return [
-            self._runs.setdefault(_ids(group), Run(group, _can_join)) if group[1:] else group[0]
+            self._runs.setdefault(_ids(group), Run(group, _is_run)) if group[1:] else group[0]
             for group in groups
         ]
 
@@ -147,8 +147,12 @@ def _ids(layers: Sequence[nn.Module]) -> tuple[int, ...]:
     return tuple(map(id, layers))
 
 
-def _can_join(layer: nn.Module) -> bool:
-    return is_known(layer) and _is_plain(layer)
+def _is_run(layers: Sequence[nn.Module]) -> bool:
+    return all(_can_join(layer, layers[0]) for layer in layers)
+
+
+def _can_join(layer: nn.Module, first: nn.Module) -> bool:
+    return is_known(layer) and _is_plain(layer) and is_compiled(layer, first)
 
 
 def _is_sequential(module: nn.Module) -> bool:
@@ -185,5 +189,5 @@ def _is_intercepted() -> bool:
 
 def _has_function_mode() -> bool:
     """A default device is a mode too, but it only places new tensors."""
-    modes = torch.overrides._get_current_function_mode_stack()
+    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
     return any(type(mode) is not DeviceContext for mode in modes)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from dwplan.graph.ops.convolution import Filter
 from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.slides import Slide
 from dwplan.graph.values import Port
+from dwplan.runtime.arena import Arenas
 from dwplan.spec.arguments import Array
 
 CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2}  # with their numbers of spatial axes
@@ -26,6 +28,9 @@ _NORMS = {nn.BatchNorm1d: 1, nn.BatchNorm2d: 2}
 _FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
 # Set on a layer itself, one of these hides a method or a registered tensor.
 _HIDING = frozenset({"_conv_forward", "weight", "bias", "running_mean", "running_var"})
+
+# Runs take turns, so they share arenas, which then stay in cache. The last model frees them.
+_shared: WeakValueDictionary[str, Arenas] = WeakValueDictionary()
 
 
 class _Kind:
@@ -54,6 +59,11 @@ def is_known(layer: nn.Module) -> bool:
         and state.keys().isdisjoint(_HIDING)
         and state.get("track_running_stats", True)
     )
+
+
+def is_compiled(layer: nn.Module, conv: nn.Module) -> bool:
+    """In float64, what does not fold into a convolution would run in NumPy, slower than PyTorch."""
+    return type(layer) in _FOLDED or getattr(conv.weight, "dtype", None) != torch.float64
 
 
 def entries_of(layer: nn.Module) -> list[tuple[dict[str, Any], str]]:
@@ -95,7 +105,9 @@ def read(layers: Sequence[Any]) -> Model:
         for layer in layers:
             builder.origin = type(layer).__name__
             x = _KINDS[type(layer)].add(builder, x, layer)
-    return compile_graph(builder.graph([x]), ["input"], [Port._of("output", x.dtype, x.shape)])
+    model = compile_graph(builder.graph([x]), ["input"], [Port._of("output", x.dtype, x.shape)])
+    model._arenas = _shared.setdefault("arenas", Arenas())
+    return model
 
 
 def _is_dense_float(tensor: Tensor) -> bool:
@@ -221,7 +233,7 @@ _CLAMP = _Kind(
 )
 _NOTHING = _Kind(lambda builder, x, layer: x)
 
-_KINDS: dict[type[nn.Module], _Kind] = {
+_FOLDED: dict[type[nn.Module], _Kind] = {
     **dict.fromkeys(CONVOLUTIONS, _CONVOLUTION),
     **dict.fromkeys(_NORMS, _NORM),
     **dict.fromkeys([nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d], _NOTHING),
@@ -230,6 +242,9 @@ _KINDS: dict[type[nn.Module], _Kind] = {
     nn.Hardtanh: _CLAMP,
     nn.Hardswish: _function("hardswish"),
     nn.SiLU: _function("silu"),
+}
+_KINDS: dict[type[nn.Module], _Kind] = {
+    **_FOLDED,
     nn.Sigmoid: _function("sigmoid"),
     nn.Tanh: _function("tanh"),
     nn.Hardsigmoid: _Kind(_hardsigmoid),

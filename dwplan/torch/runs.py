@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dwplan.graph.model import Model
 from dwplan.torch.guards import Guard
@@ -28,10 +28,10 @@ class _Reading(NamedTuple):
 
 
 class Run:
-    """A convolution and the layers after it, for as long as each of them `is_fit`."""
+    """A convolution and the layers after it, for as long as they pass `are_fit`."""
 
-    def __init__(self, layers: Sequence[Any], is_fit: Callable[[nn.Module], bool]) -> None:
-        self.layers, self._is_fit = layers, is_fit
+    def __init__(self, layers: Sequence[Any], are_fit: Callable[[Sequence[Any]], bool]) -> None:
+        self.layers, self._are_fit = layers, are_fit
         self._reading: _Reading | None = None  # replaced whole, so that threads need no lock
 
     def __call__(self, x: Any) -> Tensor | None:
@@ -55,7 +55,7 @@ class Run:
     def _read_again(self) -> _Reading | None:
         """The model is kept if the layers have only been given equal values."""
         guard, layers, old = Guard(self.layers), self.layers, self._reading
-        if not all(map(self._is_fit, layers)):
+        if not self._are_fit(layers):
             return None
         settings, tensors = state_of(layers)
         if old and old.settings == settings and old.snapshot.matches(tensors):

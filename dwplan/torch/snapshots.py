@@ -10,16 +10,23 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+_C: Any = torch._C  # its stubs lack the functions that are used here
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # as which NaN equals itself
-_HAS_COPY_ON_WRITE = hasattr(torch._C, "_is_cow_tensor")  # older releases compare every tensor
-_shape_of, _dtype_of = attrgetter("shape"), attrgetter("dtype")
+_HAS_COPY_ON_WRITE = hasattr(_C, "_is_cow_tensor")  # older releases compare every tensor
+
+# `data_ptr` would count as a write, and only recent releases have `const_data_ptr`.
+_PLACE: list[Callable[[Tensor], Any]] = [Tensor.stride, attrgetter("shape"), attrgetter("dtype")]
+if hasattr(Tensor, "const_data_ptr"):
+    _PLACE += [Tensor.const_data_ptr]  # type: ignore[attr-defined]
+elif _HAS_COPY_ON_WRITE:
+    _PLACE += [_C._data_address, Tensor.storage_offset]
 
 # PyTorch does not lock a storage while it makes it copy-on-write.
 _sharing = threading.Lock()
@@ -48,8 +55,10 @@ class Snapshot:
 
     def _note_places(self) -> None:
         """Of the copies, which are the tensors' own only while those are shared and unchanged."""
-        is_shared = all(copy.is_shared for copy in self._copies)
-        self._places = _places([copy.values for copy in self._copies]) if is_shared else None
+        shared = [copy.values for copy in self._copies if copy.is_shared]
+        places = _places(shared) if len(shared) == len(self._copies) else []
+        distinct = dict(zip(places, places, strict=True))  # fewer objects to fetch from memory
+        self._places = list(map(distinct.get, places))
 
 
 class _Copy:
@@ -73,7 +82,7 @@ class _Copy:
 
     def _share(self, tensor: Tensor) -> None:
         with _sharing:
-            if self._may_share and (torch._C._is_cow_tensor(tensor) or _is_alone(tensor)):
+            if self._may_share and (_C._is_cow_tensor(tensor) or _is_alone(tensor)):
                 try:
                     self.values, self.is_shared = torch._lazy_clone(tensor.detach()), True
                 except RuntimeError:  # the memory is NumPy's, a file's or shared between processes
@@ -81,14 +90,11 @@ class _Copy:
 
 
 def _places(tensors: Sequence[Tensor]) -> list[Any]:
-    """Where their elements lie. `data_ptr` would count as a write."""
-    return [
-        *map(torch._C._data_address, tensors),
-        *map(Tensor.storage_offset, tensors),
-        *map(Tensor.stride, tensors),
-        *map(_shape_of, tensors),
-        *map(_dtype_of, tensors),
-    ]
+    """Where their elements lie."""
+    place: list[Any] = []
+    for fact in _PLACE:
+        place += map(fact, tensors)
+    return place
 
 
 def _is_alone(tensor: Tensor) -> bool:
@@ -96,6 +102,6 @@ def _is_alone(tensor: Tensor) -> bool:
     return _references(tensor) == _references(torch.empty(1, device="cpu"))
 
 
-def _references(tensor: Tensor) -> tuple[int, int]:
+def _references(tensor: Any) -> tuple[int, int]:
     storage = tensor.untyped_storage()
-    return tensor._use_count(), torch._C._storage_Use_Count(storage._cdata)
+    return tensor._use_count(), _C._storage_Use_Count(storage._cdata)

@@ -315,7 +315,8 @@ def test_an_activation_between_normalisations(activation, rank, dtype, tolerance
     module[3].weight = module[3].bias = None
     fast = accelerate(module)
     check(module, fast, x, tolerance=tolerance)
-    assert not pytorch_calls(fast, x)
+    folds = isinstance(activation, (nn.ReLU, nn.Hardtanh, nn.Hardswish, nn.SiLU, nn.Dropout))
+    assert (not pytorch_calls(fast, x)) == (folds or dtype == torch.float32)
 
 
 def test_folding_does_not_overflow_float16():
@@ -475,6 +476,14 @@ def test_unchanged_weights_are_not_compared():
         with mock.patch("torch.equal") as equal:
             fast(x)
         assert not equal.called
+
+
+def test_a_run_is_split_when_it_turns_to_float64():
+    module = nn.Sequential(nn.Conv2d(3, 3, 1), nn.ReLU(), nn.GELU()).eval()
+    fast, x = accelerate(module), torch.randn(SHAPE)
+    assert not pytorch_calls(fast, x)
+    assert pytorch_calls(fast.double(), x.double()) == {"gelu"}
+    check(module.double(), fast, x.double(), tolerance=1e-12)
 
 
 # What wants to see PyTorch's operators
