@@ -22,7 +22,6 @@ from dwplan.runtime.arena import Arenas
 from dwplan.spec.arguments import Array
 
 CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2}  # with their numbers of spatial axes
-PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 _NORMS = {nn.BatchNorm1d: 1, nn.BatchNorm2d: 2}
 _FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
@@ -87,7 +86,7 @@ def state_of(layers: Sequence[nn.Module]) -> tuple[list[Any], list[Tensor]]:
 
 def can_read(layers: Sequence[Any]) -> bool:
     """Whether known layers, of which the first is a convolution, make a run that dwplan takes."""
-    if not all(map(_is_dense_float, state_of(layers)[1])):
+    if not all(is_dense_float(tensor) and tensor.numel() for tensor in state_of(layers)[1]):
         return False
     conv = layers[0]
     for layer in layers:
@@ -110,13 +109,14 @@ def read(layers: Sequence[Any]) -> Model:
     return model
 
 
-def _is_dense_float(tensor: Tensor) -> bool:
+def is_dense_float(tensor: Any) -> bool:
+    """Whether it is a tensor of no subclass that NumPy can view as floats."""
     return (
-        type(tensor) in PLAIN_TENSORS
+        type(tensor) in (Tensor, nn.Parameter)
         and tensor.is_cpu
         and tensor.layout is torch.strided
         and tensor.dtype in _FLOATS
-        and tensor.numel() > 0
+        and not tensor.is_nested
     )
 
 
@@ -260,4 +260,9 @@ _KINDS: dict[type[nn.Module], _Kind] = {
         suits=lambda layer, conv: layer.approximate in ("none", "tanh"),
     ),
 }
-_FORWARDS = {kind: kind.forward for kind in _KINDS}
+# A class may have been patched before this file was imported.
+_FORWARDS = {
+    kind: kind.forward
+    for kind in _KINDS
+    if getattr(kind.forward, "__globals__", {}).get("__package__") == "torch.nn.modules"
+}

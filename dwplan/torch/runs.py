@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dwplan.graph.model import Model
 from dwplan.torch.guards import Guard
-from dwplan.torch.layers import PLAIN_TENSORS, can_read, read, state_of
+from dwplan.torch.layers import can_read, is_dense_float, read, state_of
 from dwplan.torch.snapshots import Snapshot
 
 
@@ -36,13 +36,13 @@ class Run:
 
     def __call__(self, x: Any) -> Tensor | None:
         """The result, or None if the layers must be called instead."""
-        if type(x) not in PLAIN_TENSORS or x.layout is not torch.strided or x.is_nested:
+        if not is_dense_float(x):
             return None
         if torch._C._is_tracing():
             raise ValueError("a trace cannot record dwplan's layers: trace the original module")
         reading = self._reading
         if not (reading and reading.guard.holds() and reading.snapshot.matches(reading.tensors)):
-            del reading
+            del reading  # so that its weights can be freed
             if not (reading := self._read_again()):
                 return None
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in reading.tensors):
@@ -74,10 +74,8 @@ def _run(reading: _Reading, x: Tensor) -> Tensor:
     model, rank, channels, dtype = reading[:4]
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError("the input needs gradients, and dwplan only infers: use torch.no_grad()")
-    if not x.is_cpu or x.dtype != dtype:
-        raise TypeError(
-            f"the input must be {dtype} on the CPU, as the weights are, not {x.dtype} on {x.device}"
-        )
+    if x.dtype != dtype:
+        raise TypeError(f"the input must be {dtype}, as the weights are, not {x.dtype}")
     source = x.numpy(force=True) if x.requires_grad or x.is_neg() else x.numpy()
     if source.ndim != rank or source.shape[1] != channels:
         raise ValueError(f"the input needs {rank} axes and {channels} channels, not {source.shape}")

@@ -48,6 +48,7 @@ class Snapshot:
             return False
         if self._places and _places(tensors) == self._places:
             return True
+        self._places = []  # a copy that is shared anew frees its old address
         if not all(map(_Copy.matches, self._copies, tensors)):
             return False
         self._note_places()

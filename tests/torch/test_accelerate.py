@@ -252,7 +252,7 @@ def test_refusals():
         accelerate(nn.LazyConv2d(3, 1).eval())
     with pytest.raises(ValueError, match="needs gradients"):
         fast(x.clone().requires_grad_())
-    with pytest.raises(TypeError, match=r"float32 on the CPU.* not torch\.float64"):
+    with pytest.raises(TypeError, match=r"float32, .* not torch\.float64"):
         fast(x.double())
     with pytest.raises(ValueError, match="3 channels"):
         fast(x[:, :2])
