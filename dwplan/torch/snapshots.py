@@ -41,6 +41,7 @@ class Snapshot:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._copies = list(map(_Copy, tensors))
         self._types = list(map(type, tensors))
+        self._places: list[Any] = []
         self._note_places()
 
     def matches(self, tensors: Sequence[Tensor]) -> bool:
