@@ -12,7 +12,7 @@ from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Cast, Elementwise
 from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import Op, Type, Value, evaluate
-from dwplan.graph.ops.views import Reshape
+from dwplan.graph.ops.views import Reshape, Unsqueeze
 from dwplan.graph.values import Graph, Node
 from dwplan.spec.expression import Expression, Operand, apply
 
@@ -96,7 +96,10 @@ class GraphBuilder:
 
     def with_known_rank(self, x: Value) -> Value:
         """(N, C, ...) as it is, or else with all its later axes as one. `shaped_like` undoes it."""
-        return x if x.rank is not None else self.reshape(x, (0, 0, -1))
+        if x.rank is not None:
+            return x
+        # The added axis gives a vector its one channel.
+        return self.reshape(self.add(Unsqueeze(), x, self.constant([-1], np.int64)), (0, 0, -1))
 
     def shaped_like(self, y: Value, x: Value) -> Value:
         return y if x.rank is not None else self.add(Reshape(False), y, self.add(ShapeOf(), x))

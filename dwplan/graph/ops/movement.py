@@ -50,7 +50,7 @@ class Concat(Op):
         axis = axis_of(self.axis, len(first))
         before, after = first[:axis], first[axis + 1 :]
         for part in parts:
-            if part.shape != (*before, *part.shape[axis : axis + 1], *after):
+            if len(part.shape) != len(first) or part.shape != (*before, part.shape[axis], *after):
                 raise ValueError(f"shapes {first} and {part.shape} differ off axis {axis}")
         return (*before, sum(part.shape[axis] for part in parts), *after)
 

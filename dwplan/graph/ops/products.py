@@ -29,10 +29,11 @@ class MatMul(Op):
         return (*stack, *a.shape[-2:-1], *b.shape[1:][-1:])
 
     def work(self, shape: Shape, *operands: Tensor) -> int:
-        return math.prod(shape) * operands[0].shape[-1]
+        return math.prod(shape) * max(operands[0].shape[-1], 1)  # an empty sum is still written
 
     def evaluate(self, a: Array, b: Array) -> Any:
         shape = self.shape(a, b)
+        a, b = map(np.ascontiguousarray, (a, b))  # NumPy's order of sums depends on the strides
         if min(a.ndim, b.ndim) < 2 or self.work(shape, a, b) <= _PRODUCTS_PER_CALL:
             return a @ b
         y = np.empty(shape, a.dtype)

@@ -27,10 +27,16 @@ class Axes(NamedTuple):
         return tuple(range(first, rank if self.onwards else first + 1))
 
 
+def _sum(x: Array, axes: tuple[int, ...]) -> Array:
+    """NumPy adds in the order of memory, and along outer axes one element at a time.
+
+    So the order is made the same for any strides, and the sum is kept in float64.
+    """
+    return np.asarray(np.asarray(x, order="C").sum(axes, np.float64, keepdims=True))
+
+
 def _mean(x: Array, axes: tuple[int, ...]) -> Array:
-    """In float64, since NumPy adds along outer axes one element at a time."""
-    count = math.prod(x.shape[axis] for axis in axes)
-    return np.asarray(x.sum(axes, np.float64, keepdims=True) / count)
+    return np.asarray(_sum(x, axes) / math.prod(x.shape[axis] for axis in axes))
 
 
 @dataclass(frozen=True)
@@ -125,7 +131,7 @@ class Softmax(AlongAxes):
     def evaluate(self, x: Array) -> Any:
         axes = self.axes.among(x.ndim)
         y = np.exp(x - x.max(axes, keepdims=True))
-        return y / y.sum(axes, np.float64, keepdims=True).astype(y.dtype)
+        return y / _sum(y, axes).astype(y.dtype)
 
     def lower(self, to: Emitter, x: Slot) -> None:
         y = to.result(op.order_of(x))

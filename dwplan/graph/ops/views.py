@@ -69,10 +69,14 @@ class Reshape(Reshaping):
 
     def shape(self, x: Tensor, wanted: Array) -> Shape:
         sizes, count = integers(wanted), math.prod(x.shape)
-        if self.zero_copies_size:
-            sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-        if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
-            sizes[sizes.index(-1)] = count // known
+        copied = [axis for axis, size in enumerate(sizes) if not size and self.zero_copies_size]
+        # The copied axes are left out of the division, so that they may be empty.
+        left = math.prod([size for axis, size in enumerate(x.shape) if axis not in copied])
+        known = -math.prod([size for axis, size in enumerate(sizes) if axis not in copied])
+        if sizes.count(-1) == 1 and known > 0:
+            sizes[sizes.index(-1)] = left // known
+        for axis in copied:
+            sizes[axis] = x.shape[axis]
         if math.prod(sizes) != count or min(sizes, default=0) < 0:
             raise ValueError(f"cannot reshape {x.shape} into {integers(wanted)}")
         return tuple(sizes)
