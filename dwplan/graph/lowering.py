@@ -169,7 +169,9 @@ class _Lowering:
     def copy(self, x: Slot, y: Slot, title: str | None = None) -> None:
         if 0 in y.shape or _is_same_place(x, y):
             return
-        steps: Sequence[Step] = map_steps(Operand(0), [x], y) or [NumpyStep(_copy, (y, x))]
+        steps: Sequence[Step] | None = map_steps(Operand(0), [x], y)
+        if not steps:
+            steps = [NumpyStep(_copy, (y, x))]
         self.emit(steps, f"copy for {title}" if title else _CopyFor(self._node.op))
 
 
