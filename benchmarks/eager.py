@@ -44,10 +44,15 @@ def on_torch(
 
 
 def main() -> None:
-    options = make_parser("eager", __doc__).parse_args()
+    parser = make_parser("eager", __doc__)
+    parser.add_argument(
+        "-b", "--batches", nargs="+", type=int, default=[1, 16], help="default: 1 16"
+    )
+    options, rng = parser.parse_args(), np.random.default_rng(0)
     jobs = [
-        Job(name, network, (batch, *network.shape))
+        Job(name, network, rng.standard_normal((batch, *network.shape), np.float32))
         for name, network in _NETWORKS.items()
+        if any(part.lower() in name.lower() for part in options.only)
         for batch in options.batches
     ]
     engines = {"torch": on_torch, "dwplan": partial(on_torch, accelerated=True)}

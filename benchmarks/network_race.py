@@ -20,14 +20,13 @@ _TURN_SECONDS = 0.1
 _SLOW_CALL_SECONDS = 0.25  # such a call is its own average, so two rounds of it are enough
 
 # Takes a network, its input and a thread count. Gives a call that returns the outputs.
-Engine = Callable[[Any, np.ndarray, int], Callable[[], Sequence[Any]]]
+Engine = Callable[[Any, Any, int], Callable[[], Sequence[Any]]]
 
 
 class Job(NamedTuple):
     name: str
     network: Any
-    shape: tuple[int, ...]
-    gain: float = 1.0  # the input is normal noise times this
+    input: Any  # an array, or a dict of them
 
 
 class Result(NamedTuple):
@@ -37,14 +36,19 @@ class Result(NamedTuple):
     error: float  # dwplan's largest, in the terms of TOLERANCE
 
     @property
+    def peer_time(self) -> float:
+        return min(time for engine, time in self.milliseconds.items() if engine != "dwplan")
+
+    @property
     def speedup(self) -> float:
-        peers = [time for engine, time in self.milliseconds.items() if engine != "dwplan"]
-        return min(peers) / self.milliseconds["dwplan"]
+        return self.peer_time / self.milliseconds["dwplan"]
 
     def line(self) -> dict[str, Any]:
+        given = self.job.input
+        x = next(iter(given.values())) if isinstance(given, dict) else given
         return {
             "network": self.job.name,
-            "input": "×".join(map(str, self.job.shape)),
+            "input": "×".join(map(str, x.shape)),
             "threads": self.threads,
             **{f"{engine}, ms": time for engine, time in self.milliseconds.items()},
             "speed-up": self.speedup,
@@ -60,8 +64,7 @@ class _Lane:
 
     def prepare(self, job: Job) -> list[np.ndarray]:
         self._run = None  # frees the last network first
-        x = np.random.default_rng(0).standard_normal(job.shape, np.float32) * job.gain
-        self._run = self._engine(job.network, x, self._threads)
+        self._run = self._engine(job.network, job.input, self._threads)
         return [np.asarray(output) for output in self._run()]
 
     def take_turn(self) -> float:
@@ -70,16 +73,19 @@ class _Lane:
 
 
 def race(
-    engines: Mapping[str, Engine], jobs: Sequence[Job], options: argparse.Namespace, host: str = ""
+    engines: Mapping[str, Engine],
+    jobs: Sequence[Job],
+    options: argparse.Namespace,
+    host: str = "",
+    tolerance: float = TOLERANCE,
 ) -> list[Result]:
     """Every engine's outputs are checked against the first engine's before anything is timed.
 
     If all of them run inside one library, the `host`, they all get its allocator settings.
     """
-    jobs = [job for job in jobs if options.only.lower() in job.name.lower()]
-    if not jobs:
-        raise SystemExit(f"no network's name contains {options.only!r}")
-    results = (r for n in options.threads for r in _race(engines, jobs, n, options.rounds, host))
+    results = (
+        r for n in options.threads for r in _race(engines, jobs, n, options.rounds, host, tolerance)
+    )
     return list(
         tqdm(
             results, total=len(jobs) * len(options.threads), unit="race", leave=False, disable=None
@@ -88,7 +94,12 @@ def race(
 
 
 def _race(
-    engines: Mapping[str, Engine], jobs: Sequence[Job], threads: int, rounds: int, host: str
+    engines: Mapping[str, Engine],
+    jobs: Sequence[Job],
+    threads: int,
+    rounds: int,
+    host: str,
+    tolerance: float,
 ) -> Iterator[Result]:
     with ExitStack() as stack:
         workers = {}
@@ -100,7 +111,7 @@ def _race(
             outputs = {name: worker.call("prepare", job) for name, worker in workers.items()}
             expected = next(iter(outputs.values()))
             errors = {name: _error(given, expected) for name, given in outputs.items()}
-            if wrong := {name: error for name, error in errors.items() if not error <= TOLERANCE}:
+            if wrong := {name: error for name, error in errors.items() if not error <= tolerance}:
                 raise SystemExit(f"wrong results on {job.name}, with these errors: {wrong}")
             best = dict.fromkeys(engines, math.inf)
             for round_index in range(rounds):
@@ -111,14 +122,15 @@ def _race(
 
 def _error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
     pairs = zip(outputs, expected, strict=True)
-    return float(np.max([abs(y - wanted).max() / abs(wanted).max() for y, wanted in pairs]))
+    return float(np.max([abs(y - wanted).max() / (abs(wanted).max() or 1) for y, wanted in pairs]))
 
 
 def make_parser(module: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"python -m benchmarks.{module}", description=description)
     add = parser.add_argument
     add("-t", "--threads", nargs="+", type=int, default=[1, 2], help="default: 1 2")
-    add("-b", "--batches", nargs="+", type=int, default=[1, 16], help="default: 1 16")
-    add("--only", default="", help="only the networks whose names contain this")
+    add(
+        "--only", nargs="+", default=[""], help="only the networks whose names contain one of these"
+    )
     add("--rounds", type=int, default=3, help="turns per engine and network; default: 3")
     return parser

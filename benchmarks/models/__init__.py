@@ -1,0 +1,1 @@
+"""Race published models against their own runtimes and OpenVINO."""
