@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Cast, Elementwise
 from dwplan.graph.ops.movement import ShapeOf
-from dwplan.graph.ops.op import Op, Type, Value, evaluate
+from dwplan.graph.ops.op import FLOAT16, FLOAT32, Op, Type, Value, evaluate
 from dwplan.graph.ops.views import Reshape, Unsqueeze
 from dwplan.graph.values import Graph, Node
 from dwplan.spec.expression import Expression, Operand, apply
@@ -92,6 +93,8 @@ class GraphBuilder:
     def per_channel(self, vector: Value, x: Value) -> Value:
         """A value for each channel of `x`, in a shape that broadcasts. The rank must be known."""
         assert x.rank is not None
+        if vector.data is not None and vector.dtype == FLOAT32 and x.dtype == FLOAT16:
+            vector = replace(vector, dtype=FLOAT16)  # a cast would round it, or make it infinite
         return self.reshape(self.cast(vector, x.dtype), (-1, *[1] * (x.rank - 2)))
 
     def with_known_rank(self, x: Value) -> Value:

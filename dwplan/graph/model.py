@@ -50,11 +50,12 @@ class Model:
         outputs: Sequence[Port],
         n_threads: int | None = None,
         metadata: Mapping[str, str] = {},
+        arenas: Arenas | None = None,
     ) -> None:
         """Readers call `compile_graph` instead, which optimises the graph first."""
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.n_threads, self.metadata = n_threads, dict(metadata)
-        self._graph, self._ports, self._arenas = graph, tuple(inputs), Arenas()
+        self._graph, self._ports, self._arenas = graph, tuple(inputs), arenas or Arenas()
         self._names = list(map(str, outputs))
         self._scheduler = Scheduler(graph)
         self._schedule = lru_cache(PROGRAMS_KEPT)(self._scheduler.schedule)
@@ -193,10 +194,12 @@ def compile_graph(
     outputs: Sequence[Port],
     n_threads: int | None = None,
     metadata: Mapping[str, str] = {},
+    arenas: Arenas | None = None,
 ) -> Model:
+    """Models that take turns may share their `arenas`."""
     inputs = [Port._of(n, v.dtype, v.shape) for n, v in zip(input_names, graph.inputs, strict=True)]
     with np.errstate(all="ignore"):
-        return Model(optimise(graph), inputs, outputs, n_threads, metadata)
+        return Model(optimise(graph), inputs, outputs, n_threads, metadata, arenas)
 
 
 def _checked(port: Port, value: Any) -> Array:

@@ -404,7 +404,12 @@ def _split(
     g: GraphBuilder, x: Value, split: Ints = None, *, num_outputs: int, axis: int = 0
 ) -> list[Value]:
     sizes = _ints(g, split)
-    return [g.add(views.Split(axis, index, num_outputs), x, sizes) for index in range(num_outputs)]
+    if sizes.data is None or sizes.data.shape != (num_outputs,):
+        return [g.add(views.Split(axis, i, num_outputs), x, sizes) for i in range(num_outputs)]
+    # Each part as the middle one of three, so that none has to add up all the sizes.
+    ends = sizes.data.cumsum()
+    thirds = np.stack([ends - sizes.data, sizes.data, ends[-1] - ends], axis=1)
+    return [g.add(views.Split(axis, 1, 3), x, g.constant(each)) for each in thirds]
 
 
 @translates("Pad")

@@ -104,9 +104,8 @@ def read(layers: Sequence[Any]) -> Model:
         for layer in layers:
             builder.origin = type(layer).__name__
             x = _KINDS[type(layer)].add(builder, x, layer)
-    model = compile_graph(builder.graph([x]), ["input"], [Port._of("output", x.dtype, x.shape)])
-    model._arenas = _shared.setdefault("arenas", Arenas())
-    return model
+    port, arenas = Port._of("output", x.dtype, x.shape), _shared.setdefault("arenas", Arenas())
+    return compile_graph(builder.graph([x]), ["input"], [port], arenas=arenas)
 
 
 def is_dense_float(tensor: Any) -> bool:

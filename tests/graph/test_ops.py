@@ -92,6 +92,12 @@ def test_normalisations(shape, dtype):
     )
 
 
+def test_float32_statistics_keep_their_range_in_a_float16_model():
+    net = Builder((1, 1, 1, 1), dtype="float16")
+    y = net.BatchNormalization("x", [1.0], [0.0], np.float32([0]), np.float32([1e8]))
+    assert load(net.model(y)).run(np.full(net.shape, 20000, "float16"))[y].item() == 2
+
+
 def test_a_float16_model_is_rounded_only_where_it_says_so():
     net, x = Builder(dtype="float16"), np.full((1, 1, 1, 1), 2048, "float16")
     kept = net.Sub(net.GlobalMaxPool(net.Add("x", 1.0)), "x")
