@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dwplan.planner.direct.long_kernels import LONGEST_TILE
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.matrix import panels
 from dwplan.planner.matrix.packing import DensePacking
 from dwplan.planner.matrix.panels import FEWEST_PIXELS, MOST_SCRATCH
-from dwplan.planner.offer import TILE, Draft, Offer, Request
+from dwplan.planner.offer import LARGEST_TILE, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
 from dwplan.planner.sizes import PRODUCT_BYTES
 from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE
@@ -119,6 +120,10 @@ class _Product(Draft):
     def work(self, height: int, width: int, _: int) -> float:
         return super().work(height, width, 1) * self.channels / self.problem.out_channels
 
+    def tile_cycles(self, height: int, width: int, _: int) -> float:
+        outputs = self.problem.pixels * self.problem.out_channels
+        return self.cycles * height * width * self.channels / outputs
+
     def shrinks(self) -> list[Shrink]:
         rows, columns, scratch, work = self.rows, self.columns, self.scratch, self.work
         # Weights that overflow the cache are fetched for every tile, so tiles are then larger.
@@ -133,6 +138,12 @@ class _Product(Draft):
             Shrink(COLUMNS, max(2 * FEWEST_PIXELS, 2 * columns.halo), scratch, near),
             Shrink(ROWS, ceil_div(FEWEST_PIXELS, columns.length), work, 1),
             Shrink(COLUMNS, 4 * FEWEST_PIXELS, work, 1),
+            # Ctrl-C is only seen between tiles. Small ones fetch the weights more often, so a tile
+            # of long sums may last longer before it gives up its last few strips.
+            Shrink(ROWS, ceil_div(FEWEST_PIXELS, columns.length), self.tile_cycles, LARGEST_TILE),
+            Shrink(COLUMNS, FEWEST_PIXELS, self.tile_cycles, LARGEST_TILE),
+            Shrink(ROWS, 1, self.tile_cycles, LONGEST_TILE),
+            Shrink(COLUMNS, 1, self.tile_cycles, LONGEST_TILE),
             Shrink(ROWS, 1, scratch, most),
             Shrink(COLUMNS, 1, scratch, most),
         ]
