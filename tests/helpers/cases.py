@@ -178,7 +178,12 @@ class Case:
         unit = 2 * 2.0**-53 if self.dtype == "float64" else 2.0**-24
         allowed = (self.terms + 2) * unit * magnitude
         if strategy == "winograd":
-            allowed = np.full(exact.shape, 1e-5 * unit / 2.0**-24 * magnitude.max(initial=0))
+            largest = np.broadcast_to(np.abs(self.hwio).max(axis=(0, 1)), self.hwio.shape)
+            widened = reference.magnitude(self.nhwc, largest, self.bias, **self.geometry)
+            roundings = (16 if self.kernel == (3, 3) else 4) * (self.hwio.shape[2] + 12)
+            # That bound is for the worst inputs. Gaussian ones stay far below it.
+            usual = 1e-5 / 2.0**-24 * magnitude.max(initial=0)
+            allowed = unit * np.minimum(roundings * widened, usual)
         if self.activation in ("hardswish", "silu"):  # slopes of at most 1.5, and a few roundings
             allowed = 1.5 * allowed + 8 * unit * np.abs(linear)
         if self.dtype == "float16":

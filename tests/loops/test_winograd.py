@@ -136,6 +136,44 @@ def test_markers_are_within_the_bound(kernel, marker):
         check(run_poisoned(plan, x), x, weights, bias, winograd=True, **geometry)
 
 
+def with_lone_taps(kernel, depth, size, dtype="float32"):
+    """Each of the first outputs has one tap of this relative size, on the channel with markers."""
+    weights = gaussian((*kernel, depth, 21), dtype=dtype)
+    for output, tap in enumerate(np.ndindex(kernel)):
+        weights[(*tap, 3, output)] *= size
+    return weights
+
+
+@pytest.mark.parametrize("size", [0, 1e-7, 1e-5, 1e-3])
+@pytest.mark.parametrize("depth", [16, 64])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_marker_under_a_lone_weak_tap_leaves_the_output_close(kernel, depth, size):
+    weights = with_lone_taps(kernel, depth, size)
+    plan = dwplan.plan_conv((1, 23, 25, depth), weights, padding=1, strategy="winograd")
+    for marker in (1e4, -1e5, 1e6, 1e7, 1e9, -1e15, 1e30):
+        one = with_markers(marker, (1, 23, 25, depth))
+        every = np.where(one[..., 3:4] == np.float32(marker), one[..., 3:4], one)
+        for x in (one, every, np.where(one == np.float32(marker), one, one.clip(0))):
+            error = np.abs(plan.run(x) - reference.conv(x, weights, padding=SAME_3X3))
+            assert (error <= reference.magnitude(x, weights, padding=SAME_3X3) / (8 * depth)).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_zero_tap_keeps_a_lone_input_out_exactly(kernel, dtype):
+    weights, x = with_lone_taps(kernel, 16, 0, dtype), np.zeros((1, 23, 25, 16), dtype)
+    x[:, ::5, ::7, 3] = 1e9
+    y = dwplan.conv(x, weights, padding=1, strategy="winograd")
+    np.testing.assert_array_equal(y == 0, reference.conv(x, weights, padding=SAME_3X3) == 0)
+
+
+def test_a_marker_changes_no_bit_outside_its_windows():
+    weights, x = with_lone_taps((3, 3), 32, 0), with_markers(1e9)
+    plan = dwplan.plan_conv(SHAPE, weights, strategy="winograd")
+    apart = reference.magnitude(x, np.ones_like(weights)) < 1e9
+    assert_same_bits(plan.run(x)[apart], plan.run(with_markers(0))[apart])
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_bound_holds_over_all_magnitudes(kernel):
     rng = np.random.default_rng(0)
@@ -161,9 +199,10 @@ def test_a_nan_does_not_hide_an_overflow_beside_it():
     check(dwplan.conv(x, weights, strategy="winograd"), x, weights, winograd=True)
 
 
+@pytest.mark.parametrize("marker", [1e6, 1e9, -LARGEST])
 @pytest.mark.parametrize("arrangement", ARRANGEMENTS)
-def test_bits_of_outputs_summed_again_depend_only_on_the_problem(arrangement):
-    x, weights = with_markers(-LARGEST, (3, 23, 25, 19)), gaussian((3, 3, 19, 69))
+def test_bits_of_outputs_summed_again_depend_only_on_the_problem(arrangement, marker):
+    x, weights = with_markers(marker, (3, 23, 25, 19)), np.tile(with_lone_taps((3, 3), 19, 0), 4)
     plan = dwplan.plan_conv(x.shape, weights, padding=1, strategy="winograd")
     alone = np.concatenate([plan.run(image[None], n_threads=1) for image in x])
     arrange = ARRANGEMENTS[arrangement]

@@ -4,11 +4,20 @@
 # changes nothing here.
 #
 # A tile is done in three passes: transform the inputs of each block, run one matrix product for
-# each of a block's products, and transform those into outputs. The transforms add inputs up before
-# any weight scales them, so they overflow sooner than a direct sum, and turn infinities into NaN.
-# Outputs that are not finite are therefore summed again, directly.
+# each of a block's products, and transform those into outputs. An output is a sum of terms, which
+# are products with factors of 1, ±1/2 or ±1/4. It is summed again directly in two cases:
+#
+# - It is not finite. The transforms add inputs up before any weight scales them, so they overflow
+#   sooner than a direct sum, and turn infinities into NaN.
+# - Its terms dwarf those of the direct sum. A large input under a zero or tiny tap cancels out of
+#   the terms, but leaves its rounding errors behind.
 
-from libc.math cimport isfinite, isnan
+from libc.math cimport INFINITY, isnan
+
+# An output stands if the magnitudes of its terms add up to at most this / depth times those of the
+# direct sum. A suspect takes about the same time to clear at any depth, so deep layers afford more.
+cdef enum:
+    MOST_CANCELLATION = 1 << 18
 
 
 cdef struct Kernel:  # constants, for which the compiler makes a copy of the transforms
@@ -30,6 +39,12 @@ cdef struct Planes:  # a matrix of [block][channel] for each of a block's produc
     char* data
     Py_ssize_t block  # bytes from one to the next
     Py_ssize_t plane
+
+
+cdef struct Weights:  # of one vector of a panel
+    const char* bias  # which [plane][channel] follows
+    Py_ssize_t step  # bytes from one channel to the next
+    Py_ssize_t depth
 
 
 cdef inline int outputs_for(int taps) noexcept nogil:
@@ -100,12 +115,14 @@ cdef inline void mix_products(int taps, vec* m, int step) noexcept nogil:
         m[0], m[step] = vadd(m[0], m[step]), vadd(m[step], m[2 * step])
 
 
-cdef inline void unmix_weights(int taps, vec* g, int step) noexcept nogil:
-    """Undo _mix_taps of planner/matrix/packing.py along one axis, in place."""
+cdef inline void mix_magnitudes(int taps, vec* m, int step) noexcept nogil:
+    """mix_products without its signs."""
+    cdef vec middle
     if taps == 3:
-        g[step], g[2 * step] = vmul(vsub(g[step], g[2 * step]), vsplat(0.5)), g[3 * step]
-    elif taps == 2:
-        g[step] = g[2 * step]
+        middle = vadd(m[step], m[2 * step])
+        m[0], m[step] = vfma(middle, vsplat(0.5), m[0]), vfma(middle, vsplat(0.5), m[3 * step])
+    else:
+        mix_products(taps, m, step)
 
 
 cdef inline void transform_input(
@@ -137,26 +154,27 @@ cdef inline void transform_input(
             q = advance(q, plane)
 
 
-cdef inline vec transform_output(
-    Kernel kernel, const char* products, Py_ssize_t plane, vec bias, vec* outputs
+cdef inline void transform_output(
+    Kernel kernel, const char* products, Py_ssize_t plane, vec bias, vec* outputs, vec* terms
 ) noexcept nogil:
-    """Fill in a block's outputs, and return their total, which is finite only if they all are."""
+    """Fill in a block's outputs, and for each the sum of the magnitudes of its terms."""
     cdef vec m[16]
+    cdef vec sizes[16]
     cdef int i, width = products_for(kernel.columns)
     cdef int rows = outputs_for(kernel.rows), columns = outputs_for(kernel.columns)
     for i in range(products_for(kernel.rows) * width):
         m[i] = vload(products)
+        sizes[i] = vabs(m[i])
         products = advance(products, plane)
     for i in range(width):
         mix_products(kernel.rows, m + i, width)
+        mix_magnitudes(kernel.rows, sizes + i, width)
     for i in range(rows):
         mix_products(kernel.columns, m + width * i, 1)
+        mix_magnitudes(kernel.columns, sizes + width * i, 1)
     for i in range(rows * columns):
         outputs[i] = vadd(m[i // columns * width + i % columns], bias)
-    cdef vec total = outputs[0]
-    for i in range(1, rows * columns):
-        total = vadd(total, outputs[i])
-    return total
+        terms[i] = sizes[i // columns * width + i % columns]
 
 
 cdef inline Tensor block_outputs(
@@ -192,12 +210,18 @@ cdef inline void prefetch_outputs(Kernel kernel, Tensor y, Py_ssize_t vectors) n
             prefetch_far(y.data + i // columns * y.row + i % columns * y.column + at)
 
 
-cdef inline bint all_finite(vec values) noexcept nogil:
+cdef inline vec shortfall(vec size, vec terms, vec share) noexcept nogil:
+    """+0 where `size` reaches that share of `terms`, and elsewhere a negative number or NaN."""
+    return vat_most(vfma(terms, vnegate(share), size), vsplat(0))
+
+
+cdef inline bint any_bits(vec values) noexcept nogil:
+    cdef ivec bits = as_integers(values)
+    cdef lane_int found = 0
     cdef int lane
-    cdef bint finite = True
     for lane in range(LANES):
-        finite &= isfinite((<real*>&values)[lane]) != 0
-    return finite
+        found |= (<lane_int*>&bits)[lane]
+    return found != 0
 
 
 cdef inline const real* block_input(
@@ -227,73 +251,139 @@ cdef inline bint shares_nan(Kernel kernel, const Source* source, const Block* bl
     return False
 
 
-cdef inline void sum_directly(
-    Kernel kernel, const Source* source, const Block* block, const char* w, Py_ssize_t w_step,
-    vec* outputs,
-) noexcept nogil:
-    """Replace the lanes of a block's outputs that are not finite by the plain sum over their taps.
+cdef inline int plane_of_tap(Kernel kernel, int row, int column) noexcept nogil:
+    """Where the weights hold a tap as it was given. See WinogradPacking."""
+    cdef int height = products_for(kernel.rows), width = products_for(kernel.columns)
+    if kernel.rows == 3 and row == 1:
+        return height * width + column
+    if kernel.columns == 3 and column == 1:
+        return height * width + (kernel.columns + row // 2 if kernel.rows == 3 else 0)
+    return (height - 1 if row else 0) * width + (width - 1 if column else 0)
 
-    `w` is the bias of one vector of a panel, and its weights follow, `w_step` bytes apart.
+
+cdef inline vec tap_weights(
+    Kernel kernel, Weights weights, int row, int column, Py_ssize_t channel
+) noexcept nogil:
+    cdef Py_ssize_t step = 1 + plane_of_tap(kernel, row, column) * weights.depth + channel
+    return vload(weights.bias + step * weights.step)
+
+
+cdef inline vec direct_shortfall(
+    Kernel kernel, const Source* source, const Block* block, Weights weights, int output,
+    vec size, vec terms, vec share,
+) noexcept nogil:
+    """The shortfall of an output of this size, or of the magnitudes in its direct sum if larger.
+
+    Most small outputs are small by chance, which the first channel or two will show. Only the
+    kernel's corners are counted, since their weights are in cache.
     """
-    cdef vec g[16]
-    cdef vec sums[4]
+    cdef const real* inputs[4]
+    cdef vec tap, missing = shortfall(size, terms, share), direct = vsplat(0)
+    cdef int i, rows = outputs_for(kernel.rows), columns = outputs_for(kernel.columns)
+    cdef int last_row = kernel.rows - 1, last_column = kernel.columns - 1
+    cdef Py_ssize_t channel = 0
+    if not any_bits(missing):
+        return missing
+    # No sum makes up for terms that are not finite, so their lanes skip the loop and fall short.
+    cdef vec overflow = vif_less(terms, vsplat(INFINITY), vsplat(0), vsplat(-1))
+    terms = vif_less(terms, vsplat(INFINITY), terms, vsplat(0))
+    size = vif_less(size, vsplat(INFINITY), size, vsplat(0))
+    missing = shortfall(size, terms, share)
+    for i in range(rows * columns):
+        inputs[i] = block_input(
+            source, block,
+            output // columns + i // columns * last_row,
+            output % columns + i % columns * last_column,
+        )
+    while channel < weights.depth and any_bits(missing):
+        for i in range(rows * columns):
+            if inputs[i] != NULL:
+                tap = tap_weights(
+                    kernel, weights, i // columns * last_row, i % columns * last_column, channel
+                )
+                direct = vadd(direct, vabs(vmul(vbroadcast(inputs[i] + channel), tap)))
+        missing = shortfall(vat_least(size, direct), terms, share)
+        channel += 1
+    return vadd(missing, overflow)
+
+
+cdef inline void sum_directly(
+    Kernel kernel, const Source* source, const Block* block, Weights weights, vec* sums
+) noexcept nogil:
     cdef const real* inputs[16]
     cdef const real* x
-    cdef Py_ssize_t channel, depth = source.channels.count
-    cdef int i, tap, row, column
-    cdef int height = products_for(kernel.rows), width = products_for(kernel.columns)
+    cdef vec tap
+    cdef Py_ssize_t channel
+    cdef int i, row, column, width = products_for(kernel.columns)
     cdef int rows = outputs_for(kernel.rows), columns = outputs_for(kernel.columns)
-    for i in range(height * width):
+    for i in range(products_for(kernel.rows) * width):
         inputs[i] = block_input(source, block, i // width, i % width)
     for i in range(rows * columns):
-        sums[i] = vload(w)
-    for channel in range(depth):
-        for i in range(height * width):
-            g[i] = vload(w + (1 + i * depth + channel) * w_step)
-        for i in range(width):
-            unmix_weights(kernel.rows, g + i, width)
-        for i in range(kernel.rows):
-            unmix_weights(kernel.columns, g + width * i, 1)
-        for tap in range(kernel.rows * kernel.columns):
-            row, column = tap // kernel.columns, tap % kernel.columns
-            for i in range(rows * columns):
-                x = inputs[(row + i // columns) * width + column + i % columns]
-                if likely(x != NULL):
-                    sums[i] = vfma(vbroadcast(x + channel), g[row * width + column], sums[i])
-    for i in range(rows * columns * LANES):
-        if not isfinite((<real*>outputs)[i]):
-            (<real*>outputs)[i] = (<real*>sums)[i]
+        sums[i] = vload(weights.bias)
+    for channel in range(weights.depth):
+        for row in range(kernel.rows):
+            for column in range(kernel.columns):
+                tap = tap_weights(kernel, weights, row, column, channel)
+                for i in range(rows * columns):
+                    x = inputs[(row + i // columns) * width + column + i % columns]
+                    if likely(x != NULL):
+                        sums[i] = vfma(vbroadcast(x + channel), tap, sums[i])
 
 
-cdef inline bint finish_panel(
-    Kernel kernel, bint repairing, const Tile* tile, const Source* source, const Block* blocks,
-    Py_ssize_t count, Planes products, const char* weights, Span channels, Tensor result,
+cdef inline void repair(
+    Kernel kernel, const Source* source, const Block* block, Weights weights, vec* outputs,
+    const vec* terms, vec share,
 ) noexcept nogil:
-    """Turn a panel's products into outputs, and return whether all of those are finite.
+    """Replace each output that falls short, or is not finite, by its direct sum."""
+    cdef vec missing[4]
+    cdef vec sums[4]
+    cdef vec total = vsplat(0)
+    cdef int i, count = outputs_for(kernel.rows) * outputs_for(kernel.columns)
+    for i in range(count):
+        missing[i] = direct_shortfall(
+            kernel, source, block, weights, i, vabs(outputs[i]), terms[i], share
+        )
+        total = vadd(total, missing[i])
+    if not any_bits(total) or shares_nan(kernel, source, block):
+        return
+    sum_directly(kernel, source, block, weights, sums)
+    for i in range(count):
+        outputs[i] = vif_less(missing[i], vsplat(0), sums[i], outputs[i])
 
-    When `repairing`, only those that are not get stored, after they are summed directly.
+
+cdef inline bint finish_block(
+    Kernel kernel, bint repairing, const Tile* tile, const Source* source, const Block* block,
+    const char* products, Py_ssize_t plane, const char* panel, Span channels, Tensor result,
+) noexcept nogil:
+    """Turn a block's products with a panel into outputs, and return whether any is suspect.
+
+    When `repairing`, only vectors with a suspect get stored, after their repair.
     """
     cdef vec outputs[4]
-    cdef vec total, check = vsplat(0)
-    cdef Py_ssize_t i, v, channel, vectors = steps_to(channels.count, LANES)
-    cdef const char* w
-    cdef const char* first
-    for i in range(count):
-        for v in range(vectors):
-            w = weights + v * VECTOR_BYTES
-            first = products.data + i * products.block + v * VECTOR_BYTES
-            total = transform_output(kernel, first, products.plane, vload(w), outputs)
-            check = vfma(total, vsplat(0), check)  # zero, until a total is not finite
-            if repairing:
-                if all_finite(total) or shares_nan(kernel, source, blocks + i):
-                    continue
-                sum_directly(kernel, source, blocks + i, w, vectors * VECTOR_BYTES, outputs)
-            channel = vector_start(channels.start + v * LANES, tile.channels.count)
-            store_outputs(
-                kernel, tile.job, blocks[i], outputs,
-                block_outputs(source, blocks + i, result, channel),
-            )
-    return all_finite(check)
+    cdef vec terms[4]
+    cdef Py_ssize_t v, channel, vectors = steps_to(channels.count, LANES)
+    cdef Weights weights = Weights(panel, vectors * VECTOR_BYTES, source.channels.count)
+    cdef vec share = vsplat(weights.depth * <real>(1.0 / MOST_CANCELLATION))
+    cdef vec missing, total = vsplat(0)
+    cdef int i
+    for v in range(vectors):
+        weights.bias = panel + v * VECTOR_BYTES
+        transform_output(
+            kernel, products + v * VECTOR_BYTES, plane, vload(weights.bias), outputs, terms
+        )
+        missing = shortfall(vabs(outputs[0]), terms[0], share)
+        for i in range(1, outputs_for(kernel.rows) * outputs_for(kernel.columns)):
+            missing = vadd(missing, shortfall(vabs(outputs[i]), terms[i], share))
+        total = vadd(total, missing)
+        if repairing:
+            if not any_bits(missing):
+                continue
+            repair(kernel, source, block, weights, outputs, terms, share)
+        channel = vector_start(channels.start + v * LANES, tile.channels.count)
+        store_outputs(
+            kernel, tile.job, block[0], outputs, block_outputs(source, block, result, channel)
+        )
+    return any_bits(total)
 
 
 cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
@@ -326,6 +416,8 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
     product.offsets, product.zone_ends, product.far = offsets, NULL, False
     product.weights = tile.weights + tile.channels.start // LANES * job.weights_block
     cdef const char* weights
+    cdef const char* sums
+    cdef Py_ssize_t plane
     cdef int planes = products_for(kernel.rows) * products_for(kernel.columns)
     cdef Span channels = Span(0, 0)  # of the panel, within the tile
     while channels.start < tile.channels.count:
@@ -342,12 +434,15 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
                 prefetch_outputs(kernel, y, product.vectors)
             multiply(&product)
             product.weights += job.depth * product.vectors * VECTOR_BYTES
-        if unlikely(not finish_panel(
-            kernel, False, tile, &source, blocks, count, products, weights, channels, result
-        )):
-            finish_panel(
-                kernel, True, tile, &source, blocks, count, products, weights, channels, result
-            )
+        for i in range(count):
+            sums, plane = products.data + i * products.block, products.plane
+            if unlikely(finish_block(
+                kernel, False, tile, &source, blocks + i, sums, plane, weights, channels, result
+            )):
+                finish_block(
+                    kernel, True, tile, &source, blocks + i, sums, plane, weights, channels, result
+                )
+        product.weights = weights + product.vectors * job.weights_block
         channels.start += channels.count
     store(tile, result)
 

@@ -55,7 +55,11 @@ def _share_lanes(matrix: Matrix, lanes: int) -> Matrix:
 
 
 class WinogradPacking(NamedTuple):
-    """Steps go product by product of a block, and within a product through the input channels."""
+    """Steps go plane by plane, and within a plane through the input channels.
+
+    There is a plane for each product of a block, and those at its corners are the kernel's corners.
+    Planes for the `middle_taps` follow, so that a direct sum finds every tap as it was given.
+    """
 
     arithmetic: Arithmetic
     weights_block: int
@@ -84,17 +88,29 @@ class WinogradPacking(NamedTuple):
         return packed
 
     def _transformed(self, memory: Array | None, kernels: Array) -> Array:
-        shape = *(taps + (taps > 1) for taps in kernels.shape[:2]), *kernels.shape[2:]
-        mixed = np.empty(shape, self.arithmetic.dtype) if memory is None else memory.reshape(shape)
+        rows, columns, *channels = kernels.shape
+        height, width = rows + (rows > 1), columns + (columns > 1)
+        middle = middle_taps(rows, columns)
+        shape = height * width + len(middle), *channels
+        planes = np.empty(shape, self.arithmetic.dtype) if memory is None else memory.reshape(shape)
+        mixed = planes[: height * width].reshape(height, width, *channels)
         # Along each axis, taps keep their index but for the last, which moves to the end.
         places = [[*range(taps - 1), -1] for taps in kernels.shape[:2]]
         with np.errstate(all="ignore"):
             for (i, row), (j, column) in product(*map(enumerate, places)):
                 mixed[row, column] = kernels[i, j]
+            for plane, (i, j) in enumerate(middle, height * width):
+                planes[plane] = mixed[places[0][i], places[1][j]]
             for row in places[0]:
                 _mix_taps(mixed[row])
             _mix_taps(mixed)
-        return mixed
+        return planes
+
+
+def middle_taps(rows: int, columns: int) -> list[tuple[int, int]]:
+    """The taps that are not corners: the middle row, and then the rest of the middle column."""
+    row = [(1, j) for j in range(columns) if rows == 3]
+    return row + [(i, 1) for i in range(0, rows, 2) if columns == 3]
 
 
 def _mix_taps(taps: Array) -> None:

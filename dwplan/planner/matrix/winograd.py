@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.matrix import panels, weak_taps
-from dwplan.planner.matrix.packing import WinogradPacking
+from dwplan.planner.matrix.packing import WinogradPacking, middle_taps
 from dwplan.planner.matrix.panels import MOST_SCRATCH
 from dwplan.planner.offer import TILE, Draft, Offer, Request
 from dwplan.planner.sizes import BLOCK_BYTES
@@ -115,7 +115,8 @@ class _Winograd(Draft):
         cycles = self.cycles + tiling.pixel_tiles() * per_tile
         few_outputs = problem.multiplier < arithmetic.lanes
         cycles += panels.staging_cost(request, arithmetic, tiling, self.padded, narrow, few_outputs)
-        weights_block = (1 + self.products * problem.depth) * arithmetic.vector_bytes
+        planes = self.products + len(middle_taps(problem.rows.kernel, problem.columns.kernel))
+        weights_block = (1 + planes * problem.depth) * arithmetic.vector_bytes
         return Offer(
             cycles,
             Algorithm.WINOGRAD,
