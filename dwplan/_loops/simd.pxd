@@ -65,6 +65,7 @@ cdef extern from "simd/portable.h" nogil:
     vec vat_least(vec v, vec low)
     vec vat_most(vec v, vec high)
     vec vpower_of_two(vec rounded)
+    vec vexponent(vec v)
     vec vnegate(vec v)
     vec vabs(vec v)
     vec vcopysign(vec v, vec sign)

@@ -55,6 +55,7 @@ _FUNCTIONS = {
     "Exp": "exp",
     "Floor": "floor",
     "HardSwish": "hardswish",
+    "Log": "log",
     "Mul": "multiply",
     "Neg": "negative",
     "Pow": "power",

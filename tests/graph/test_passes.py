@@ -83,6 +83,12 @@ def test_a_gate_with_other_constants_is_left_as_it_is():
     assert "hardswish" not in net.check(3 * X, y, tolerance=1e-6)
 
 
+def test_log_is_compiled_and_fused_with_its_neighbours():
+    net = Builder()
+    steps = net.check(X, net.Mul(net.Log(net.Add(net.Exp("x"), 1.0)), "x"))
+    assert "1 step " in steps and "exp add log multiply" in steps and "NumPy" not in steps
+
+
 def test_a_long_expression_is_cut_into_steps():
     net, y = Builder(), "x"
     for _ in range(200):

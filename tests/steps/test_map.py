@@ -124,6 +124,15 @@ def test_curves_are_accurate(function, absolute):
     np.testing.assert_allclose(mapped(apply(function, X), x), exact, rtol=3e-7, atol=absolute)
 
 
+def test_log_is_accurate_for_every_exponent():
+    bits = np.arange(1, 0x7F800000, 4099, dtype=np.uint32)
+    near_one = np.arange(0x3F800000 - 500, 0x3F800000 + 500, dtype=np.uint32)
+    ends = [np.finfo(np.float32).max, np.finfo(np.float32).tiny, -1e-45]
+    x = np.concatenate([bits.view("f"), near_one.view("f"), np.float32(ends), SPECIAL])
+    exact = reference(apply("log", X), [x], np.float64)
+    np.testing.assert_allclose(mapped(apply("log", X), x), exact, rtol=3e-7)
+
+
 def test_pairs_and_shared_subtrees_take_one_instruction():
     affine = apply("add", B, apply("multiply", X, A))
     clip = apply("minimum", apply("maximum", affine, 0.0), 6.0)

@@ -35,6 +35,28 @@ cdef inline vec small_expm1(vec x) noexcept nogil:
     return vfma(fraction, power, vsub(power, vsplat(1)))
 
 
+cdef inline vec logarithm(vec x) noexcept nogil:
+    """n * ln 2 + ln(1 + f), where x = 2**n * (1 + f) and 1 + f is within a factor sqrt 2 of 1.
+
+    ln(1 + f) is 2 * atanh(s) for s = f / (2 + f), whose series is cut at float32's precision.
+    """
+    cdef vec zero = vsplat(0), least = vsplat(FLT_MIN)
+    cdef vec normal = vmul(x, vif_less(x, least, vsplat(1 << 24), vsplat(1)))
+    # Where this product overflows, infinity's exponent of 128 is the right one.
+    cdef vec n = vexponent(vmul(vabs(normal), vsplat(M_SQRT2)))
+    cdef vec f = vsub(vscale(normal, vnegate(n)), vsplat(1))
+    cdef vec s = vdiv(f, vadd(f, vsplat(2)))
+    cdef vec square = vmul(s, s), series = vsplat(2.0 / 9)
+    cdef int power
+    for power in range(7, 1, -2):
+        series = vfma(series, square, vsplat(2.0 / power))
+    # 2 * s is f - s * f, which keeps the rounding of s out of the leading term.
+    cdef vec y = vfma(s, vsub(vmul(series, square), f), f)
+    y = vfma(vif_less(x, least, vsub(n, vsplat(24)), n), vsplat(M_LN2), y)
+    y = vif_less(zero, x, y, vif_less(x, zero, vsplat(NAN), vsplat(-INFINITY)))
+    return vif_less(x, vsplat(INFINITY), y, x)
+
+
 cdef inline vec times_sigmoid(vec factor, vec x) noexcept nogil:
     return vdiv(factor, vadd(vsplat(1), exponential(vnegate(x))))
 

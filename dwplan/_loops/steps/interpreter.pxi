@@ -6,7 +6,7 @@ cdef enum:
 
 cdef enum Opcode:
     LOAD, SAVE
-    NEGATIVE, ABSOLUTE, FLOOR, CEIL, SQRT, EXP, ERF, TANH, SIGMOID, SWISH, HARD_SWISH, GELU
+    NEGATIVE, ABSOLUTE, FLOOR, CEIL, SQRT, EXP, LOG, ERF, TANH, SIGMOID, SWISH, HARD_SWISH, GELU
     ADD, SUBTRACT, SUBTRACT_FROM, MULTIPLY, DIVIDE, DIVIDE_INTO, MAXIMUM, MINIMUM, PRELU
     MULTIPLY_ADD, ADD_PRODUCT, CLAMP
 
@@ -51,6 +51,8 @@ cdef inline vec result_of_opcode(Opcode opcode, vec x, const char* a, const char
         return vsqrt(x)
     elif opcode == EXP:
         return exponential(x)
+    elif opcode == LOG:
+        return logarithm(x)
     elif opcode == ERF:
         return error_function(x)
     elif opcode == TANH:
@@ -131,6 +133,8 @@ cdef inline void interpret(
             execute(SQRT, block, a, b, position)
         elif opcode == EXP:
             execute(EXP, block, a, b, position)
+        elif opcode == LOG:
+            execute(LOG, block, a, b, position)
         elif opcode == ERF:
             execute(ERF, block, a, b, position)
         elif opcode == TANH:

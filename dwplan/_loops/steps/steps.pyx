@@ -14,7 +14,8 @@ Inline functions whose leading arguments are constants are compiled anew for eac
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, M_LOG2E, M_SQRT1_2
+from libc.float cimport FLT_MIN
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_SQRT1_2, M_SQRT2, NAN
 from libc.stdint cimport (
     int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )

@@ -24,7 +24,7 @@ MOST_SOURCES = 256  # an instruction names each in a byte
 Opcode = IntEnum(
     "Opcode",
     """load save
-    negative absolute floor ceil sqrt exp erf tanh sigmoid silu hardswish gelu
+    negative absolute floor ceil sqrt exp log erf tanh sigmoid silu hardswish gelu
     add subtract subtract_from multiply divide divide_into maximum minimum prelu
     multiply_add add_product clamp""",
     start=0,
@@ -35,7 +35,7 @@ EXCHANGED = {"subtract": "subtract_from", "divide": "divide_into"} | {
 }
 # Rough cycles for a vector, where that is more than one.
 CYCLES = {"sqrt": 5, "divide": 3, "divide_into": 3, "exp": 6, "sigmoid": 9, "silu": 9}
-CYCLES |= {"tanh": 10, "erf": 12, "gelu": 14, "hardswish": 2}
+CYCLES |= {"log": 12, "tanh": 10, "erf": 12, "gelu": 14, "hardswish": 2}
 
 
 class Code(NamedTuple):
