@@ -61,8 +61,10 @@ def tile_loop(arithmetic: Arithmetic, algorithm: Algorithm) -> object:
 @cache
 def step_loops() -> dict[str, Any]:
     """The chosen instruction set's loops for the steps between layers, by name."""
-    loops: dict[str, Any] = importlib.import_module(f"dwplan._loops.{TARGET.name}_steps").LOOPS
-    return loops
+    name = f"{TARGET.name}_steps"
+    module = importlib.import_module(f"dwplan._loops.{name}")
+    contract.check_steps(module.REPORT, name)
+    return dict(module.LOOPS)
 
 
 def show_config() -> None:

@@ -42,6 +42,15 @@ def check_loops(report: Report, arithmetic: Arithmetic, executor: Report) -> Non
     _raise_on(f"the module {arithmetic.module}", gaps)
 
 
+def check_steps(report: Report, module: str) -> None:
+    # Imported here, so that programs which run only layers never load the planner of steps.
+    from dwplan.planner.steps.compiler import Opcode
+
+    opcodes = {opcode.name: opcode.value for opcode in Opcode}
+    expected = {"Opcode": opcodes, "constants": sizes.STEP_CONSTANTS}
+    _raise_on(f"the module {module}", list(_differences(report, expected)))
+
+
 def check_fields(fields: Mapping[str, Any], struct: Mapping[str, Any]) -> None:
     """Cython fills a struct from a dict and raises on a missing field, but drops a spare one."""
     _raise_on("the executor", [f"a job has no field {name}" for name in _spare(fields, struct)])

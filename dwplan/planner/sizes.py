@@ -1,20 +1,40 @@
 """The sizes that the planner shares with compiled code.
 
 Each is stated again where it is compiled, and contract.py compares the two when a module loads.
-To share another, add it here and to the report in _loops/contract.pxi.
+To share another, add it here and to the report in _loops/contract.pxi or steps/steps.pyx.
 """
 
 MOST_STAGES = 8  # layers in one fused schedule
 
 # Limits of the register tiles. The loops must have the same values.
 LONGEST_STRIP = 14  # outputs, with 32 registers
+LONGEST_STRIP_16 = 8  # with 16
 ROLLING_STRIP = 7  # outputs of a 3×3 strip, with 32 registers
+ROLLING_STRIP_16 = 3  # with 16
 SHORT_STRIP = 6  # outputs of a strip whose kernel is one short line
 ALONG_VECTORS = 8  # in a strip that lies along a row
 WIDEST_CHUNK = 7  # taps whose weights are in registers at once
 WIDEST_PANEL = 4  # vectors of output channels, with 32 registers
-MOST_PIXELS = 10  # in the strip of a matrix product
-MANY_SUMS = 20  # vectors in its register tile, from which short sums get shorter strips
+MANY_SUMS = 20  # matrix register tiles with at least this many sums shorten strips for short sums
+LINE_BYTES = 16  # in a stencil's table, for each line: its offset and its shift
+
+# Pixels in the strip of a matrix product, by the vectors in its panel.
+STRIP_BY_1 = 10
+STRIP_BY_2 = 10
+STRIP_BY_2_16 = 6  # with 16 registers
+STRIP_BY_2_QUADS = 4  # with 16 registers and quads
+STRIP_BY_3 = 8
+STRIP_BY_4 = 6
+MOST_PIXELS = 10  # in any of them
+
+# Limits of the loops of steps.
+ACCUMULATOR = 8  # vectors that an elementwise program works on at once
+MOST_INPUTS = 8  # of such a program
+MOST_SOURCES = 256  # an instruction names each in a byte
+PARTIALS = 16  # results that a reduction keeps apart until its end
+BRANCHES, LEVELS = 32, 12  # of the tree that combines a large pooling window
+MOST_TERMS = 16  # that a resize sums in one pass
+MOST_ROWS = 64  # in a tile of a softmax or a normalisation
 
 # Bytes of scratch that are set aside for a struct of the loops, which must be no larger.
 CHUNK_BYTES = 24
@@ -24,13 +44,32 @@ LANE_MASK_BYTES = 32
 
 CONSTANTS = {
     "LONGEST_STRIP": LONGEST_STRIP,
+    "LONGEST_STRIP_16": LONGEST_STRIP_16,
     "ROLLING_STRIP": ROLLING_STRIP,
+    "ROLLING_STRIP_16": ROLLING_STRIP_16,
     "SHORT_STRIP": SHORT_STRIP,
     "ALONG_VECTORS": ALONG_VECTORS,
     "WIDEST_CHUNK": WIDEST_CHUNK,
     "WIDEST_PANEL": WIDEST_PANEL,
     "MOST_PIXELS": MOST_PIXELS,
     "MANY_SUMS": MANY_SUMS,
+    "LINE_BYTES": LINE_BYTES,
+    "STRIP_BY_1": STRIP_BY_1,
+    "STRIP_BY_2": STRIP_BY_2,
+    "STRIP_BY_2_16": STRIP_BY_2_16,
+    "STRIP_BY_2_QUADS": STRIP_BY_2_QUADS,
+    "STRIP_BY_3": STRIP_BY_3,
+    "STRIP_BY_4": STRIP_BY_4,
+}
+STEP_CONSTANTS = {
+    "ACCUMULATOR": ACCUMULATOR,
+    "MOST_INPUTS": MOST_INPUTS,
+    "MOST_SOURCES": MOST_SOURCES,
+    "PARTIALS": PARTIALS,
+    "BRANCHES": BRANCHES,
+    "LEVELS": LEVELS,
+    "MOST_TERMS": MOST_TERMS,
+    "MOST_ROWS": MOST_ROWS,
 }
 STRUCT_ROOM = {
     "Chunk": CHUNK_BYTES,

@@ -62,6 +62,27 @@ def test_an_entry_that_the_planner_lacks_is_named(section):
         contract.check_loops(report, FLOATS, _kernels.REPORT)
 
 
+@pytest.mark.parametrize("name", isa.available())
+def test_a_change_to_any_entry_of_the_steps_is_named(name):
+    built = importlib.import_module(f"dwplan._loops.{name}_steps").REPORT
+    contract.check_steps(built, name)
+    for section, entries in built.items():
+        for entry, value in entries.items():
+            with pytest.raises(contract.ContractError, match=f" {entry} "):
+                contract.check_steps(built | {section: entries | {entry: value + 1}}, name)
+
+
+def test_the_steps_are_checked_when_they_load(monkeypatch):
+    monkeypatch.setitem(sizes.STEP_CONSTANTS, "ACCUMULATOR", 1)
+    with pytest.raises(contract.ContractError, match=r"_steps .* ACCUMULATOR"):
+        isa.step_loops.__wrapped__()
+
+
+def test_matrix_strips_are_no_longer_than_the_loops_allow():
+    strips = [pixels for name, pixels in sizes.CONSTANTS.items() if name.startswith("STRIP_BY")]
+    assert max(strips) <= sizes.MOST_PIXELS <= 15  # see multiply_strips in product.pxi
+
+
 def test_the_executor_is_checked(monkeypatch):
     monkeypatch.setattr(sizes, "MOST_STAGES", sizes.MOST_STAGES + 1)
     with pytest.raises(contract.ContractError, match="MOST_STAGES"):

@@ -1,5 +1,7 @@
 """Elementwise programs and copies."""
 
+import inspect
+
 import numpy as np
 import pytest
 from step_runs import FLOATS, random_floats, result_in_any_layout, run
@@ -7,14 +9,17 @@ from support import assert_same_bits, poisoned
 
 from dwplan.planner.steps import map_steps
 from dwplan.planner.steps.compiler import Opcode, compiled
-from dwplan.spec.expression import Operand, apply, evaluate
+from dwplan.spec.expression import FUNCTIONS, Operand, apply, evaluate
 from dwplan.spec.slots import Slot
 
 pytestmark = pytest.mark.kernels
 
 X, A, B = map(Operand, range(3))
+COMPILED = [name for name in FUNCTIONS if name in Opcode.__members__]
+# These equal NumPy's float32. Every other function is held to a tolerance.
 UNARY = ["negative", "absolute", "floor", "ceil", "sqrt"]
 BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"]
+ABSOLUTE_ERRORS = {"exp": 2e-45, "sigmoid": 1e-38, "silu": 1e-36, "gelu": 2e-7}
 SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -1e-30, 3e38, -3e38, 2**23 + 1, -2])
 
 
@@ -111,17 +116,22 @@ def test_special_values(function):
     np.testing.assert_array_equal(mapped(expression, *operands), expected)
 
 
-@pytest.mark.parametrize(
-    ("function", "absolute"),
-    {"exp": 2e-45, "erf": 0, "tanh": 0, "sigmoid": 1e-38, "silu": 1e-36, "gelu": 2e-7,
-     "hardswish": 0}.items(),
-)  # fmt: skip
-def test_curves_are_accurate(function, absolute):
+@pytest.mark.parametrize("function", COMPILED)
+def test_every_compiled_function_is_accurate(function):
     sizes = np.concatenate([np.linspace(0, 10, 20_001), np.geomspace(1e-30, 120, 20_000), [88.7]])
     x = np.concatenate([sizes, -sizes, SPECIAL]).astype(np.float32)
-    exact = reference(apply(function, X), [x], np.float64)
-    exact[exact > np.finfo(np.float32).max] = np.inf
-    np.testing.assert_allclose(mapped(apply(function, X), x), exact, rtol=3e-7, atol=absolute)
+    form, rng = FUNCTIONS[function], np.random.default_rng(0)
+    count = form.nin if isinstance(form, np.ufunc) else len(inspect.signature(form).parameters)
+    operands = [x, *(rng.permutation(x) for _ in range(count - 1))]
+    expression = apply(function, *map(Operand, range(count)))
+    exact = reference(expression, operands, np.float64)
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)
+    exact = np.where(np.isinf(rounded), rounded, exact)
+    absolute = ABSOLUTE_ERRORS.get(function, 0)
+    if function in BINARY:  # a product or a quotient can underflow
+        exact = rounded
+    np.testing.assert_allclose(mapped(expression, *operands), exact, rtol=3e-7, atol=absolute)
 
 
 def test_log_is_accurate_for_every_exponent():

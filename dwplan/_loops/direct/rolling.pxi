@@ -5,6 +5,7 @@
 
 cdef enum:
     ROLLING_STRIP = 7
+    ROLLING_STRIP_16 = 3  # with 16 registers
     TOP = 1  # flags for the roles of a row of input: the kernel rows that multiply it
     MIDDLE = 2
     BOTTOM = 4
@@ -112,7 +113,7 @@ cdef inline void roll_strips(Shape shape, const Stencil* stencil, Phase along) n
 cdef inline void roll_from(Kind kind, bint shared, const Stencil* stencil) noexcept nogil:
     cdef Strips strips = strips_of(&stencil.along)
     cdef Phase strip
-    cdef int longest = ROLLING_STRIP if REGISTERS == 32 else 3
+    cdef int longest = ROLLING_STRIP if REGISTERS == 32 else ROLLING_STRIP_16
     cdef int shorter = 4 if REGISTERS == 32 else 2
     while next_strip(&strips, min(longest, stencil.job.direct.strip)):
         strip = strips.strip

@@ -5,6 +5,7 @@
 
 cdef enum:
     LONGEST_STRIP = 14
+    LONGEST_STRIP_16 = 8  # with 16 registers
     WIDEST_CHUNK = 7  # taps whose weights are in registers at once
     MOST_QUADS = 5  # of inputs under a strip and a chunk
 
@@ -270,7 +271,7 @@ cdef void sweep_11(const Stencil* stencil, const Phase* strip) noexcept nogil:
 
 
 cdef void sweep_8(const Stencil* stencil, const Phase* strip) noexcept nogil:
-    sweep_strips(8, OWN_CHANNELS, stencil, strip)
+    sweep_strips(LONGEST_STRIP_16, OWN_CHANNELS, stencil, strip)
 
 
 cdef void sweep_7(const Stencil* stencil, const Phase* strip) noexcept nogil:
@@ -292,7 +293,7 @@ cdef void sweep(Stencil* stencil) noexcept nogil:
         update_chunks(stencil, strip)
         if REGISTERS == 32 and strip.outputs > 11:
             sweep_14(stencil, strip)
-        elif REGISTERS == 32 and strip.outputs > 8:
+        elif REGISTERS == 32 and strip.outputs > LONGEST_STRIP_16:
             sweep_11(stencil, strip)
         elif strip.outputs > 7:
             sweep_8(stencil, strip)
@@ -312,10 +313,10 @@ cdef inline void sweep_coarsely(Lanes lanes, Stencil* stencil) noexcept nogil:
         update_chunks(stencil, strip)
         if REGISTERS == 32 and strip.outputs > 11:
             sweep_strips(14, lanes, stencil, strip)
-        elif REGISTERS == 32 and strip.outputs > 8:
+        elif REGISTERS == 32 and strip.outputs > LONGEST_STRIP_16:
             sweep_strips(11, lanes, stencil, strip)
         elif strip.outputs > 4:
-            sweep_strips(8, lanes, stencil, strip)
+            sweep_strips(LONGEST_STRIP_16, lanes, stencil, strip)
         else:
             sweep_strips(4, lanes, stencil, strip)
 

@@ -4,6 +4,10 @@
 # and a line are is up to the caller: channels.pxi has channel vectors and strips along a row,
 # rows.pxi has pieces of rows and strips down the image.
 
+cdef enum:
+    LINE_ENTRIES = 2  # in the table, for each line: its offset and its shift
+
+
 cdef struct Chunk:  # taps of a line that are a stride apart, so that neighbours share inputs
     Py_ssize_t x_offset
     Py_ssize_t weights_offset
@@ -65,7 +69,7 @@ cdef inline Stencil stencil_of(
     stencil.padding = padding_byte(tile) ^ stencil.flip
     stencil.streaming, stencil.lag = False, 0
     stencil.lines = <Py_ssize_t*>(tile.scratch + tile.job.buffers.table)
-    stencil.chunks = <Chunk*>(stencil.lines + 2 * lines)
+    stencil.chunks = <Chunk*>(stencil.lines + LINE_ENTRIES * lines)
     stencil.shifts, stencil.lookahead, stencil.ahead, stencil.weights_across = NULL, NULL, 0, 0
     stencil.y_ahead = stencil.chunks_for = 0
     return stencil

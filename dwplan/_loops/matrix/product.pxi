@@ -6,9 +6,17 @@
 # takes that many adjacent input channels, and a horizontal sum adds the lanes up at the end.
 
 cdef enum:
-    MOST_PIXELS = 10  # in a strip
     WIDEST_PANEL = 4  # vectors
-    MANY_SUMS = 20  # vectors in a register tile, from which `short_sums` applies
+    MANY_SUMS = 20  # `short_sums` applies to register tiles with at least this many sums
+
+cdef enum:  # pixels in a strip, by the vectors in its panel
+    STRIP_BY_1 = 10
+    STRIP_BY_2 = 10
+    STRIP_BY_2_16 = 6  # with 16 registers
+    STRIP_BY_2_QUADS = 4  # with 16 registers and quads
+    STRIP_BY_3 = 8
+    STRIP_BY_4 = 6
+    MOST_PIXELS = 10  # in any of them. multiply_strips allows up to 15
 
 
 cdef struct Panel:  # constants, for which the compiler makes a copy of the loop
@@ -105,7 +113,8 @@ cdef inline bint find_inputs(
 ) noexcept nogil:
     """Fill in the address of each pixel's input, and return False if all are zero padding.
 
-    A strip of only `count` pixels repeats its last one. The first third are always there.
+    A strip of only `count` pixels repeats its last one. `count` must be at least pixels // 3,
+    which saves testing the first third.
     """
     cdef Pixels pixel = product.x
     cdef bint any_input = INTEGER_SUMS  # 8-bit padding holds the zero point, which has to be summed
@@ -212,16 +221,23 @@ cdef inline void multiply_strip(
 
 
 cdef inline void multiply_strips(Panel panel, int pixels, const Product* product) noexcept nogil:
-    """Cover each zone with whole strips, and its rest with strips of two thirds or a third."""
+    """Cover each zone with whole strips, and its rest with strips of two thirds or a third.
+
+    Each gets the third of its pixels that find_inputs needs. A small strip may get only one, so it
+    can have at most 5, and a whole strip at most 15.
+    """
     cdef const Py_ssize_t* end = product.zone_ends if product.zone_ends != NULL else &product.pixels
     cdef Py_ssize_t count, first = 0
     cdef int medium = (2 * pixels + 2) // 3, small = (pixels + 2) // 3
+    cdef bint two_medium
     cdef bint shortened = pixels * panel.vectors >= MANY_SUMS and product.job.matrix.short_sums
     while first < product.pixels:
         if first == end[0]:
             end += 1
         count = end[0] - first
-        if count >= pixels and not (shortened or pixels + small < count <= 2 * medium):
+        # Two medium strips waste less than a whole one whose rest is too long for a small one.
+        two_medium = pixels + small < count <= 2 * medium
+        if count >= pixels and not (shortened or two_medium):
             count = pixels
             multiply_strip(panel, pixels, product, first, pixels)
         elif count > small:
@@ -232,31 +248,32 @@ cdef inline void multiply_strips(Panel panel, int pixels, const Product* product
         first += count
 
 
-# The register tiles. planner/matrix/panels.py lists the same strips.
+# The register tiles. Those of one panel width have one strip length, as panels.py assumes.
 
 cdef void multiply_4(const Product* product) noexcept nogil:
-    multiply_strips(Panel(4, 1), 6, product)
+    multiply_strips(Panel(4, 1), STRIP_BY_4, product)
 
 
 cdef void multiply_3(const Product* product) noexcept nogil:
-    multiply_strips(Panel(3, 1), 8, product)
+    multiply_strips(Panel(3, 1), STRIP_BY_3, product)
 
 
 cdef void multiply_2(const Product* product) noexcept nogil:
-    multiply_strips(Panel(2, 1), 10 if REGISTERS == 32 else 4 if QUADS else 6, product)
+    cdef int pixels = STRIP_BY_2_QUADS if QUADS else STRIP_BY_2_16
+    multiply_strips(Panel(2, 1), STRIP_BY_2 if REGISTERS == 32 else pixels, product)
 
 
 cdef void multiply_1(const Product* product) noexcept nogil:
-    multiply_strips(Panel(1, 1), 10, product)
+    multiply_strips(Panel(1, 1), STRIP_BY_1, product)
 
 
 cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
     if REGISTERS == 32 and product.vectors == 3:
-        multiply_strips(Panel(3, 2), 8, product)
+        multiply_strips(Panel(3, 2), STRIP_BY_3, product)
     elif product.job.matrix.lanes_per_output == 2:
-        multiply_strips(Panel(1, 2), 10, product)
+        multiply_strips(Panel(1, 2), STRIP_BY_1, product)
     else:
-        multiply_strips(Panel(1, 4), 10, product)
+        multiply_strips(Panel(1, 4), STRIP_BY_1, product)
 
 
 cdef inline void multiply(const Product* product) noexcept nogil:

@@ -110,12 +110,13 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 #endif
 /* Adding ROUNDER leaves a small value's nearest integer, ties to even, in the low bits. */
 #define ROUNDER ((real)(3ll << (FRACTION_BITS - 1)))
+/* 2**n, for a whole n in the range of normal exponents, given as n + ROUNDER. */
 #define vpower_of_two(rounded) ((vec)((((ivec)(rounded) + EXPONENT_BIAS) & (2 * EXPONENT_BIAS + 1)) << FRACTION_BITS))
 #define vexponent(v) vconvert(((ivec)(v) >> FRACTION_BITS) - EXPONENT_BIAS) /* floor(log2 v), for a positive normal v */
 #define vnegate(v) (-(v))
 #define vabs(v) ((vec)((ivec)(v) & ~(ivec)vsplat(-0.0)))
 #define vcopysign(v, sign) vselect(vsplat(-0.0), sign, v)
-#ifndef vif_less
+#ifndef vif_less /* in each lane, a < b ? then : otherwise. A NaN in a or b gives otherwise */
 #define vif_less(a, b, then, otherwise) vselect((a) < (b), then, otherwise)
 #endif
 #ifndef vmax /* NaN if either is. All bits set is a NaN */

@@ -1,10 +1,6 @@
 # Copies between parts, of any strides. This adds to tile/transfer.pxi the cases that would leave
 # most of its lanes empty: a repeated element, and transposes with a side of two to four.
 
-cdef inline bint stores_half() noexcept nogil:
-    return CONVERTS_HALF
-
-
 cdef inline vec load_floats(bint half, const char* p, Py_ssize_t count) noexcept nogil:
     if CONVERTS_HALF and half:
         return load_lanes(FLOAT16, p, count, 0)

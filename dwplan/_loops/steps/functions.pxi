@@ -1,4 +1,4 @@
-# Elementary functions of a vector, within a few units in the last place. All pass NaN on.
+# Elementary functions of a vector. All pass NaN on, and steps.pyx states their accuracy.
 
 cdef inline vec clamped(vec x, vec low, vec high) noexcept nogil:
     return vat_most(vat_least(x, low), high)
@@ -90,3 +90,7 @@ cdef inline vec gelu(vec x) noexcept nogil:
 
 cdef inline vec hardswish(vec x) noexcept nogil:
     return vmul(x, clamped(vmul(vadd(x, vsplat(3)), vsplat(1.0 / 6)), vsplat(0), vsplat(1)))
+
+
+cdef inline vec prelu(vec x, vec slope) noexcept nogil:
+    return vif_less(x, vsplat(0), vmul(x, slope), x)

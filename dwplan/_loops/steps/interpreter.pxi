@@ -1,14 +1,17 @@
-# Runs an elementwise program (planner/steps/compiler.py) on a block of vectors in registers.
-# The block is the accumulator. An instruction's other arguments are sources, in memory.
+# Runs an elementwise program (planner/steps/compiler.py) on the accumulator: a few vectors in
+# registers. An instruction's other arguments are sources, in memory.
 
 cdef enum:
-    BLOCK = 8  # vectors: enough to hide the dispatch, and half of the smallest register file
+    ACCUMULATOR = 8  # vectors: enough to hide the dispatch, and half of the smallest register file
 
-cdef enum Opcode:
-    LOAD, SAVE
-    NEGATIVE, ABSOLUTE, FLOOR, CEIL, SQRT, EXP, LOG, ERF, TANH, SIGMOID, SWISH, HARD_SWISH, GELU
-    ADD, SUBTRACT, SUBTRACT_FROM, MULTIPLY, DIVIDE, DIVIDE_INTO, MAXIMUM, MINIMUM, PRELU
-    MULTIPLY_ADD, ADD_PRODUCT, CLAMP
+# The planner's names, with a prefix to tell them from Curve's. cpdef lets REPORT list them.
+cpdef enum Opcode:
+    OP_LOAD, OP_SAVE
+    OP_NEGATIVE, OP_ABSOLUTE, OP_FLOOR, OP_CEIL, OP_SQRT, OP_EXP, OP_LOG, OP_ERF, OP_TANH
+    OP_SIGMOID, OP_SILU, OP_HARDSWISH, OP_GELU
+    OP_ADD, OP_SUBTRACT, OP_SUBTRACT_FROM, OP_MULTIPLY, OP_DIVIDE, OP_DIVIDE_INTO
+    OP_MAXIMUM, OP_MINIMUM, OP_PRELU
+    OP_MULTIPLY_ADD, OP_ADD_PRODUCT, OP_CLAMP
 
 
 cdef struct Instruction:
@@ -17,157 +20,146 @@ cdef struct Instruction:
     uint8_t b
 
 
-cdef struct Source:  # vector i of the block at a position is at data + position * pace + i * step
+cdef struct Source:  # vector i at a position is at data + position * pace + i * step
     char* data
     Py_ssize_t pace
+    Py_ssize_t step
+
+
+cdef struct Cursor:  # goes through a source's vectors at one position
+    const Source* source
+    Py_ssize_t position
+    int vector
+    char* address
     Py_ssize_t step
 
 
 cdef inline void set_up_sources(
     Source* sources, const double* numbers, int count, int temporaries, char* scratch
 ) noexcept nogil:
-    """The sources that follow the operands: a vector for each number, a block per temporary."""
+    """The sources that follow the operands: the numbers, and then the temporaries."""
     cdef int i
     for i in range(count):
         sources[i] = Source(scratch, 0, 0)
         vstore(scratch, vsplat(numbers[i]))
         scratch += VECTOR_BYTES
     for i in range(temporaries):
-        sources[count + i] = Source(scratch + i * BLOCK * VECTOR_BYTES, 0, VECTOR_BYTES)
+        sources[count + i] = Source(scratch + i * ACCUMULATOR * VECTOR_BYTES, 0, VECTOR_BYTES)
 
 
-cdef inline vec result_of_opcode(Opcode opcode, vec x, const char* a, const char* b) noexcept nogil:
-    if opcode == LOAD:
-        return vload(a)
-    elif opcode == NEGATIVE:
-        return vnegate(x)
-    elif opcode == ABSOLUTE:
-        return vabs(x)
-    elif opcode == FLOOR:
-        return vfloor(x)
-    elif opcode == CEIL:
-        return vnegate(vfloor(vnegate(x)))
-    elif opcode == SQRT:
-        return vsqrt(x)
-    elif opcode == EXP:
-        return exponential(x)
-    elif opcode == LOG:
-        return logarithm(x)
-    elif opcode == ERF:
-        return error_function(x)
-    elif opcode == TANH:
-        return hyperbolic_tangent(x)
-    elif opcode == SIGMOID:
-        return times_sigmoid(vsplat(1), x)
-    elif opcode == SWISH:
-        return times_sigmoid(x, x)
-    elif opcode == HARD_SWISH:
-        return hardswish(x)
-    elif opcode == GELU:
-        return gelu(x)
-    elif opcode == ADD:
-        return vadd(x, vload(a))
-    elif opcode == SUBTRACT:
-        return vsub(x, vload(a))
-    elif opcode == SUBTRACT_FROM:
-        return vsub(vload(a), x)
-    elif opcode == MULTIPLY:
-        return vmul(x, vload(a))
-    elif opcode == DIVIDE:
-        return vdiv(x, vload(a))
-    elif opcode == DIVIDE_INTO:
-        return vdiv(vload(a), x)
-    elif opcode == MAXIMUM:
-        return vmax(x, vload(a))
-    elif opcode == MINIMUM:
-        return vmin(x, vload(a))
-    elif opcode == PRELU:
-        return vif_less(x, vsplat(0), vmul(x, vload(a)), x)
-    elif opcode == MULTIPLY_ADD:
-        return vfma(x, vload(a), vload(b))
-    elif opcode == ADD_PRODUCT:
-        return vfma(vload(a), vload(b), x)
-    return clamped(x, vload(a), vload(b))
+cdef inline char* seek(Cursor* cursor, int i) noexcept nogil:
+    """The address of vector i, for rising i. An i may repeat, as it does in a macro's argument.
+
+    The source is first read here, so that an opcode pays only for the arguments that it has.
+    """
+    if i == 0:
+        cursor.address = cursor.source.data + cursor.position * cursor.source.pace
+        cursor.step = cursor.source.step
+    elif i > cursor.vector:
+        cursor.address = advance(cursor.address, cursor.step)
+    cursor.vector = i
+    return cursor.address
 
 
-cdef inline void execute(
-    Opcode opcode, vec* block, const Source* a, const Source* b, Py_ssize_t position
-) noexcept nogil:
+cdef inline vec read(Cursor* cursor, int i) noexcept nogil:
+    return vload(seek(cursor, i))
+
+
+cdef inline void execute(Opcode opcode, vec* x, Cursor a, Cursor b) noexcept nogil:
+    """Each branch has its own loop, so that one dispatch serves the whole accumulator x."""
     cdef int i
-    cdef char* first = a.data + position * a.pace
-    cdef char* second = b.data + position * b.pace
-    cdef Py_ssize_t step = a.step
-    for i in range(BLOCK):
-        if opcode == SAVE:
-            vstore(first, block[i])
-        else:
-            block[i] = result_of_opcode(opcode, block[i], first, second)
-        first = advance(first, step)
-        second = advance(second, b.step)
+    if opcode == OP_LOAD:
+        for i in range(ACCUMULATOR):
+            x[i] = read(&a, i)
+    elif opcode == OP_SAVE:
+        for i in range(ACCUMULATOR):
+            vstore(seek(&a, i), x[i])
+    elif opcode == OP_NEGATIVE:
+        for i in range(ACCUMULATOR):
+            x[i] = vnegate(x[i])
+    elif opcode == OP_ABSOLUTE:
+        for i in range(ACCUMULATOR):
+            x[i] = vabs(x[i])
+    elif opcode == OP_FLOOR:
+        for i in range(ACCUMULATOR):
+            x[i] = vfloor(x[i])
+    elif opcode == OP_CEIL:
+        for i in range(ACCUMULATOR):
+            x[i] = vnegate(vfloor(vnegate(x[i])))
+    elif opcode == OP_SQRT:
+        for i in range(ACCUMULATOR):
+            x[i] = vsqrt(x[i])
+    elif opcode == OP_EXP:
+        for i in range(ACCUMULATOR):
+            x[i] = exponential(x[i])
+    elif opcode == OP_LOG:
+        for i in range(ACCUMULATOR):
+            x[i] = logarithm(x[i])
+    elif opcode == OP_ERF:
+        for i in range(ACCUMULATOR):
+            x[i] = error_function(x[i])
+    elif opcode == OP_TANH:
+        for i in range(ACCUMULATOR):
+            x[i] = hyperbolic_tangent(x[i])
+    elif opcode == OP_SIGMOID:
+        for i in range(ACCUMULATOR):
+            x[i] = times_sigmoid(vsplat(1), x[i])
+    elif opcode == OP_SILU:
+        for i in range(ACCUMULATOR):
+            x[i] = times_sigmoid(x[i], x[i])
+    elif opcode == OP_HARDSWISH:
+        for i in range(ACCUMULATOR):
+            x[i] = hardswish(x[i])
+    elif opcode == OP_GELU:
+        for i in range(ACCUMULATOR):
+            x[i] = gelu(x[i])
+    elif opcode == OP_ADD:
+        for i in range(ACCUMULATOR):
+            x[i] = vadd(x[i], read(&a, i))
+    elif opcode == OP_SUBTRACT:
+        for i in range(ACCUMULATOR):
+            x[i] = vsub(x[i], read(&a, i))
+    elif opcode == OP_SUBTRACT_FROM:
+        for i in range(ACCUMULATOR):
+            x[i] = vsub(read(&a, i), x[i])
+    elif opcode == OP_MULTIPLY:
+        for i in range(ACCUMULATOR):
+            x[i] = vmul(x[i], read(&a, i))
+    elif opcode == OP_DIVIDE:
+        for i in range(ACCUMULATOR):
+            x[i] = vdiv(x[i], read(&a, i))
+    elif opcode == OP_DIVIDE_INTO:
+        for i in range(ACCUMULATOR):
+            x[i] = vdiv(read(&a, i), x[i])
+    elif opcode == OP_MAXIMUM:
+        for i in range(ACCUMULATOR):
+            x[i] = vmax(x[i], read(&a, i))
+    elif opcode == OP_MINIMUM:
+        for i in range(ACCUMULATOR):
+            x[i] = vmin(x[i], read(&a, i))
+    elif opcode == OP_PRELU:
+        for i in range(ACCUMULATOR):
+            x[i] = prelu(x[i], read(&a, i))
+    elif opcode == OP_MULTIPLY_ADD:
+        for i in range(ACCUMULATOR):
+            x[i] = vfma(x[i], read(&a, i), read(&b, i))
+    elif opcode == OP_ADD_PRODUCT:
+        for i in range(ACCUMULATOR):
+            x[i] = vfma(read(&a, i), read(&b, i), x[i])
+    elif opcode == OP_CLAMP:
+        for i in range(ACCUMULATOR):
+            x[i] = clamped(x[i], read(&a, i), read(&b, i))
+    else:  # an opcode that lacks its branch must not pass for another function
+        for i in range(ACCUMULATOR):
+            x[i] = vsplat(NAN)
 
 
 cdef inline void interpret(
-    const Instruction* program, int length, const Source* sources, Py_ssize_t position, vec* block
+    const Instruction* program, int length, const Source* sources, Py_ssize_t position, vec* x
 ) noexcept nogil:
-    """Each branch names its opcode, so that it is compiled for that one alone."""
     cdef int i
-    cdef Opcode opcode
-    cdef const Source* a
-    cdef const Source* b
+    cdef Cursor a, b
     for i in range(length):
-        opcode = <Opcode>program[i].opcode
-        a, b = sources + program[i].a, sources + program[i].b
-        if opcode == LOAD:
-            execute(LOAD, block, a, b, position)
-        elif opcode == SAVE:
-            execute(SAVE, block, a, b, position)
-        elif opcode == NEGATIVE:
-            execute(NEGATIVE, block, a, b, position)
-        elif opcode == ABSOLUTE:
-            execute(ABSOLUTE, block, a, b, position)
-        elif opcode == FLOOR:
-            execute(FLOOR, block, a, b, position)
-        elif opcode == CEIL:
-            execute(CEIL, block, a, b, position)
-        elif opcode == SQRT:
-            execute(SQRT, block, a, b, position)
-        elif opcode == EXP:
-            execute(EXP, block, a, b, position)
-        elif opcode == LOG:
-            execute(LOG, block, a, b, position)
-        elif opcode == ERF:
-            execute(ERF, block, a, b, position)
-        elif opcode == TANH:
-            execute(TANH, block, a, b, position)
-        elif opcode == SIGMOID:
-            execute(SIGMOID, block, a, b, position)
-        elif opcode == SWISH:
-            execute(SWISH, block, a, b, position)
-        elif opcode == HARD_SWISH:
-            execute(HARD_SWISH, block, a, b, position)
-        elif opcode == GELU:
-            execute(GELU, block, a, b, position)
-        elif opcode == ADD:
-            execute(ADD, block, a, b, position)
-        elif opcode == SUBTRACT:
-            execute(SUBTRACT, block, a, b, position)
-        elif opcode == SUBTRACT_FROM:
-            execute(SUBTRACT_FROM, block, a, b, position)
-        elif opcode == MULTIPLY:
-            execute(MULTIPLY, block, a, b, position)
-        elif opcode == DIVIDE:
-            execute(DIVIDE, block, a, b, position)
-        elif opcode == DIVIDE_INTO:
-            execute(DIVIDE_INTO, block, a, b, position)
-        elif opcode == MAXIMUM:
-            execute(MAXIMUM, block, a, b, position)
-        elif opcode == MINIMUM:
-            execute(MINIMUM, block, a, b, position)
-        elif opcode == PRELU:
-            execute(PRELU, block, a, b, position)
-        elif opcode == MULTIPLY_ADD:
-            execute(MULTIPLY_ADD, block, a, b, position)
-        elif opcode == ADD_PRODUCT:
-            execute(ADD_PRODUCT, block, a, b, position)
-        elif opcode == CLAMP:
-            execute(CLAMP, block, a, b, position)
+        a = Cursor(sources + program[i].a, position, 0, NULL, 0)
+        b = Cursor(sources + program[i].b, position, 0, NULL, 0)
+        execute(<Opcode>program[i].opcode, x, a, b)

@@ -21,16 +21,16 @@ cdef struct MapJob:
 cdef void map_run(
     const Instruction* program, int length, const Source* sources, char* y, Py_ssize_t count
 ) noexcept nogil:
-    """The last block moves back to end with the run, unless the run is shorter than a block."""
-    cdef vec block[BLOCK]
-    cdef Py_ssize_t i, k, position, last = max(count - BLOCK * LANES, 0)
-    for i in range(BLOCK):
-        block[i] = vsplat(0)
-    for k from 0 <= k < count by BLOCK * LANES:
+    """The last pass moves back to end with the run, unless the accumulator is longer."""
+    cdef vec accumulator[ACCUMULATOR]
+    cdef Py_ssize_t i, k, position, last = max(count - ACCUMULATOR * LANES, 0)
+    for i in range(ACCUMULATOR):
+        accumulator[i] = vsplat(0)
+    for k from 0 <= k < count by ACCUMULATOR * LANES:
         position = min(k, last)
-        interpret(program, length, sources, position, block)
-        for i in range(BLOCK):
-            vstore(y + (position + i * LANES) * REAL_BYTES, block[i])
+        interpret(program, length, sources, position, accumulator)
+        for i in range(ACCUMULATOR):
+            vstore(y + (position + i * LANES) * REAL_BYTES, accumulator[i])
 
 
 cdef inline void map_tile(
@@ -41,7 +41,7 @@ cdef inline void map_tile(
     cdef int i
     cdef Part x, result, y = part_at(place, &job.layouts[job.inputs], operands[job.inputs])
     cdef Py_ssize_t count = y.outer.count * y.middle.count * y.inner.count
-    cdef bint too_short = count < BLOCK * LANES
+    cdef bint too_short = count < ACCUMULATOR * LANES
     for i in range(job.inputs):
         x = part_at(place, &job.layouts[i], operands[i])
         sources[i] = Source(x.data, REAL_BYTES, VECTOR_BYTES)

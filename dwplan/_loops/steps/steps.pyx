@@ -10,6 +10,11 @@ copy in scratch (copy.pxi). So the arithmetic, and with it every bit, is the sam
     resize    weighted sums of taps, first along and then down
     rows      softmax or normalisation, of rows that fit in cache
 
+Arithmetic and sqrt are correctly rounded, and a multiply-add may round only once. The tests hold
+exp, log, erf, tanh, sigmoid, silu, hardswish and gelu to a relative error of 3e-7. Where results
+underflow, exp, sigmoid and silu may be off by a further 1e-36. gelu may be off by a further 2e-7,
+since 1 + erf cancels for negative inputs.
+
 Inline functions whose leading arguments are constants are compiled anew for each call.
 """
 
@@ -63,6 +68,21 @@ def resize_job(ResizeJob job):
 def rows_job(RowsJob job):
     return (<char*>&job)[:sizeof(job)]
 
+
+# What this module was built with. planner/contract.py compares it with what the planner expects.
+REPORT = {
+    "Opcode": {opcode.name.removeprefix("OP_").lower(): opcode.value for opcode in Opcode},
+    "constants": {
+        "ACCUMULATOR": ACCUMULATOR,
+        "MOST_INPUTS": MOST_INPUTS,
+        "MOST_SOURCES": MOST_SOURCES,
+        "PARTIALS": PARTIALS,
+        "BRANCHES": BRANCHES,
+        "LEVELS": LEVELS,
+        "MOST_TERMS": MOST_TERMS,
+        "MOST_ROWS": MOST_ROWS,
+    },
+}
 
 # By name: a capsule of the StepLoop, and a function from a dict of fields to the bytes of its job.
 LOOPS = {

@@ -18,6 +18,10 @@ cdef inline Kind real_kind() noexcept nogil:
     return INT32 if INTEGER_SUMS else FLOAT32 if REAL_BYTES == 4 else FLOAT64
 
 
+cdef inline bint stores_half() noexcept nogil:
+    return CONVERTS_HALF and not INTEGER_SUMS
+
+
 cdef inline vec centred(ivec stored, int zero) noexcept nogil:
     """Integers less their zero point.
 

@@ -94,10 +94,6 @@ cdef inline Tensor outputs_in(const Tile* tile, Tensor image) noexcept nogil:
     return image
 
 
-cdef inline bint stores_half() noexcept nogil:
-    return CONVERTS_HALF and not INTEGER_SUMS
-
-
 cdef inline bint stores_bytes() noexcept nogil:
     return REAL_BYTES == 4
 

@@ -13,7 +13,7 @@ from dwplan.planner.direct.walks import Walk, walks_of
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
-from dwplan.planner.sizes import ROLLING_STRIP, SHORT_STRIP
+from dwplan.planner.sizes import ROLLING_STRIP, ROLLING_STRIP_16, SHORT_STRIP
 from dwplan.planner.target import CACHE_LINE, LEVEL_1_CACHE, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Shrink, Tiling
 from dwplan.planner.views import ceil_div
@@ -30,7 +30,6 @@ SHORT_RUN = 4  # vectors of pixels: a transpose of shorter rows reads on into th
 NARROW_PIXEL = 4 * CACHE_LINE  # bytes: up to here, tiles of adjacent pixels read memory faster
 NARROW_PERIOD = 4  # but only with at most so many phases
 MOST_REALIGNED = LEVEL_2_CACHE // 2  # bytes of weights
-ROLLING_STRIP_16 = 3  # outputs of a 3×3 strip, with 16 registers
 SET_UP = 2 * TILE  # cycles for each tile
 
 # The sizes that tiles keep while they can, tuned on the same CPUs.

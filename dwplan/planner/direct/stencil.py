@@ -8,7 +8,13 @@ from __future__ import annotations
 
 from dwplan.planner.job import Algorithm
 from dwplan.planner.offer import MULTIPLY_ADD, Offer, Request
-from dwplan.planner.sizes import CHUNK_BYTES, LONGEST_STRIP, WIDEST_CHUNK
+from dwplan.planner.sizes import (
+    CHUNK_BYTES,
+    LINE_BYTES,
+    LONGEST_STRIP,
+    LONGEST_STRIP_16,
+    WIDEST_CHUNK,
+)
 from dwplan.planner.target import KIB, Arithmetic
 from dwplan.planner.tiles import Cut
 from dwplan.planner.views import ceil_div
@@ -16,8 +22,6 @@ from dwplan.spec.problem import Problem
 
 MOST_SCRATCH = 960 * KIB  # bytes for a tile, which keeps a thread's scratch under 1 MiB
 MOST_HALO = MOST_SCRATCH * 2 // 3  # bytes of input for a tile as large as its own halo
-LINE_BYTES = 16  # of the table: a line's offset and its shift
-LONGEST_STRIP_16 = 8  # outputs, with 16 registers
 
 # Cycles, tuned on a Zen 5.
 STRIP = 25  # to start and store a strip

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dwplan.planner import sizes
 from dwplan.planner.matrix.settings import MatrixSettings
 from dwplan.planner.offer import COPY, MULTIPLY_ADD, Request
-from dwplan.planner.sizes import MANY_SUMS, MOST_PIXELS, WIDEST_PANEL
 from dwplan.planner.target import CACHE_LINE, KIB, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import Cut, Tiling
 from dwplan.planner.views import ceil_div
@@ -26,15 +26,15 @@ _LINE_FETCH = 1  # cycles per cache line of weights from beyond the core's own c
 
 def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
     """The vectors of output channels to compute at once, such that panels come out even."""
-    widest = WIDEST_PANEL if arithmetic.registers == 32 else 2
+    widest = sizes.WIDEST_PANEL if arithmetic.registers == 32 else 2
     return ceil_div(vectors, ceil_div(vectors, widest))
 
 
 def _strip_length(panel: int, arithmetic: Arithmetic) -> int:
-    """The pixels whose sums fit the registers, as multiply_1 to multiply_4 of product.pxi have."""
+    """The pixels whose sums fit the registers."""
     if panel == 2 and arithmetic.registers < 32:
-        return 4 if arithmetic.quads else 6
-    return {1: MOST_PIXELS, 2: MOST_PIXELS, 3: 8, 4: 6}[panel]
+        return sizes.STRIP_BY_2_QUADS if arithmetic.quads else sizes.STRIP_BY_2_16
+    return (sizes.STRIP_BY_1, sizes.STRIP_BY_2, sizes.STRIP_BY_3, sizes.STRIP_BY_4)[panel - 1]
 
 
 def settings(
@@ -42,7 +42,7 @@ def settings(
 ) -> MatrixSettings:
     """The register tile for sums of so many steps."""
     strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
-    if short_sums and strip * panel >= MANY_SUMS:
+    if short_sums and strip * panel >= sizes.MANY_SUMS:
         strip = ceil_div(2 * strip, 3)
     return MatrixSettings(panel, strip, short_sums, lanes_per_output, terms)
 

@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dwplan.planner.sizes import MOST_SOURCES
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Apply, Expression, Operand
 
-MOST_SOURCES = 256  # an instruction names each in a byte
-
-# In the order of the interpreter's Opcode. For the accumulator x and sources a and b, the last
-# three are x * a + b, x + a * b, and x held between a and b, which are not NaN.
+# In the order of the interpreter's Opcode, which contract.py checks. For the accumulator x and
+# sources a and b, the last three are x * a + b, x + a * b, and x held between a and b (not NaN).
 Opcode = IntEnum(
     "Opcode",
     """load save

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from dwplan.planner.sizes import ACCUMULATOR, MOST_INPUTS
 from dwplan.planner.steps.compiler import compiled
 from dwplan.planner.steps.grid import (
     IN_ORDER,
@@ -24,8 +25,7 @@ from dwplan.planner.steps.step import LoopStep
 from dwplan.spec.expression import Expression, Operand
 from dwplan.spec.slots import Shape, Slot
 
-MOST_INPUTS = 8
-BLOCK = 8 * LANES  # the elements that the interpreter takes at once
+AT_ONCE = ACCUMULATOR * LANES  # the elements that the interpreter takes at once
 TILE = 8192  # elements: of one tensor, or of all together where some go through scratch
 TRANSPOSED_LINES = 2 * LANES  # more lines of y at once would evict each other
 MOST_WOVEN = 4  # lines that are transposed by interleaving, and not as squares
@@ -54,7 +54,7 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
     # The longer side of a transpose is taken for the pixels, which threads share out.
     order = (0, 1, 3, 2) if across is not None and shape[3] > shape[2] else IN_ORDER
     y_layout, *layouts = layouts_of(axes, slots)
-    buffer = buffer_size(max(math.prod(tile), BLOCK))
+    buffer = buffer_size(max(math.prod(tile), AT_ONCE))
     job = {
         "layouts": layouts + [y_layout] * (MOST_INPUTS + 1 - len(layouts)),
         "inputs": len(operands),
@@ -65,7 +65,7 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
         "buffer_size": buffer,
     }
     scratch = len(slots) * buffer + len(code.numbers) * VECTOR_BYTES
-    scratch += code.temporaries * buffer_size(BLOCK)
+    scratch += code.temporaries * buffer_size(AT_ONCE)
     cycles = code.cycles + len(slots) + 4 * (across is not None)
     tables = (Slot.of(code.instructions), Slot.of(code.numbers))
     return [grid_step("map", job, (*operands, y, *tables), shape, tile, cycles, scratch, order)]
@@ -82,9 +82,9 @@ def _transposed_axis(axes: list[JointAxis], slots: Sequence[Slot]) -> int | None
 
 
 def _flat_tile(shape: Shape, elements: int) -> Shape:
-    """Whole lines where they fit, and then as many as make whole blocks."""
-    inner = share(shape[3], elements, BLOCK)
-    lines, multiple = max(elements // inner, 1), BLOCK // math.gcd(inner, BLOCK)
+    """Whole lines where they fit, and then as many as fill the accumulator evenly."""
+    inner = share(shape[3], elements, AT_ONCE)
+    lines, multiple = max(elements // inner, 1), AT_ONCE // math.gcd(inner, AT_ONCE)
     middle = share(shape[2], lines, multiple if multiple <= lines else 1)
     return 1, share(shape[1], lines // middle), middle, inner
 

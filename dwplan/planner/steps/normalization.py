@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dwplan.planner.sizes import MOST_ROWS
 from dwplan.planner.steps.elementwise import map_steps
 from dwplan.planner.steps.grid import (
     LANES,
@@ -29,7 +30,6 @@ from dwplan.spec.expression import Expression, Operand, apply
 from dwplan.spec.slots import Slot
 
 LONGEST_SOFTMAX, LONGEST_NORMALIZED = 32768, 4096  # of a row that one loop takes
-MOST_ROWS = 64  # as in _loops/steps/rows.pxi
 LONGEST_TRANSPOSED_ROW = 2 * LANES
 TILE = 2048  # elements
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from dwplan.planner.sizes import BRANCHES, LEVELS
 from dwplan.planner.steps.grid import (
     FLOAT32,
     LANES,
@@ -21,7 +22,6 @@ from dwplan.planner.views import ceil_div
 from dwplan.spec.problem import Axis
 from dwplan.spec.slots import Slot
 
-BRANCHES, LEVELS = 32, 12  # as in _loops/steps/pool.pxi
 LONGEST_REACH = 128  # along a row, of a window that is not large
 SUMS = 4096  # elements in a tile's row of vertical sums
 LONG_WINDOW = 1 << 16  # taps, from which a tile has only one vector of channels

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from dwplan.planner.sizes import PARTIALS
 from dwplan.planner.steps.elementwise import map_steps
 from dwplan.planner.steps.grid import (
     FLOAT32,
@@ -27,7 +28,6 @@ from dwplan.planner.views import ceil_div
 from dwplan.spec.expression import Operand
 from dwplan.spec.slots import Slot
 
-PARTIALS = 16  # as in _loops/steps/reduce.pxi
 RUN = 32 * PARTIALS  # the most terms that a tile reduces. Longer sums take further steps
 TILE = 8192  # elements, where they go through scratch
 CHANNELS = 256  # of a tile that is read in place

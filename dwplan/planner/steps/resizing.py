@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dwplan.planner.sizes import MOST_TERMS
 from dwplan.planner.steps.elementwise import map_steps
 from dwplan.planner.steps.grid import (
     FLOAT32,
@@ -25,7 +26,6 @@ from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Operand
 from dwplan.spec.slots import Slot
 
-MOST_TERMS = 16  # as in _loops/steps/resize.pxi
 SHUFFLE_SIZE = 3 * VECTOR_BYTES
 MOST_SHUFFLED_TAPS, MOST_SHUFFLED_CHANNELS = 8, 8
 ROW = 2048  # elements in a row of a tile
