@@ -50,6 +50,7 @@ class ProgramExecutor:
         sharers: int,
         scratch_size: int,
     ) -> None: ...
+    def add_gap(self) -> None: ...
     def add_layers(
         self, executor: Executor, weights: tuple[Array, ...], slots: tuple[Slot, ...], sharers: int
     ) -> None: ...
@@ -59,6 +60,5 @@ class ProgramExecutor:
         arrays: list[Array],
         slices: int,
         slice_steps: tuple[int, ...],
-        n_threads: int | None,
-        arenas: Any,
+        context: Any,
     ) -> None: ...

@@ -46,6 +46,7 @@ cdef struct Leg:  # steps that run without a return to Python: one of `parts` eq
     const Step* end
     Py_ssize_t part
     Py_ssize_t parts
+    int64_t* clock  # if not NULL, the first thread adds each step's nanoseconds to its entry
 
 
 cdef struct Lane:  # a slice of the batch, and the arena that serves it
@@ -92,6 +93,8 @@ cdef int run_leg(Leg leg, Lane lane, int rank, int team) noexcept nogil:
     cdef const Step* step = leg.first
     cdef Py_ssize_t sharers, first, end, pieces
     cdef int failures = 0
+    cdef int64_t* clock = leg.clock if rank == lane.arena == 0 else NULL
+    cdef int64_t start = monotonic_ns() if clock else 0, now
     cdef uint64_t mode = get_float_mode()
     set_float_mode(PLAIN_FLOAT_MODE)
     while step < leg.end:
@@ -105,6 +108,10 @@ cdef int run_leg(Leg leg, Lane lane, int rank, int team) noexcept nogil:
         # The first thread needs no barrier between two steps that it runs alone.
         if team > 1 and step < leg.end and (sharers > 1 or step.sharers > 1):
             team_barrier()
+        if clock:
+            now = monotonic_ns()
+            clock[step - 1 - leg.first] += now - start
+            start = now
     set_float_mode(mode)
     return failures
 
@@ -186,6 +193,10 @@ cdef class ProgramExecutor:
         self.add(slots, run.tiles, sharers).run = run
         self.kept += executor, weights
 
+    def add_gap(self):
+        """For a step that Python runs, so that steps keep their numbers."""
+        self.add((), 0, 0)
+
     cdef Step* add(self, tuple slots, Py_ssize_t tiles, Py_ssize_t sharers) except NULL:
         cdef Step* step = self.steps + self.count
         cdef Address* address = step.operands
@@ -205,30 +216,36 @@ cdef class ProgramExecutor:
         self.count += 1
         return step
 
-    def run(self, program, list arrays, Py_ssize_t slices, tuple slice_steps, n_threads, arenas):
+    def run(self, program, list arrays, Py_ssize_t slices, tuple slice_steps, context):
         """`arrays` are the inputs and outputs, whose slices lie `slice_steps` apart."""
         cdef Py_ssize_t useful = int(slices * program.useful_threads)
+        n_threads = context.n_threads
         if n_threads is not None or useful <= 1:
             threads = min(useful, n_threads, visible_processors()) if useful > 1 else 1
-            return self.run_slices(program, arrays, slices, slice_steps, threads, arenas)
+            return self.run_slices(program, arrays, slices, slice_steps, threads, context)
         try:
             threads = min(useful, join_default_runs())
-            return self.run_slices(program, arrays, slices, slice_steps, threads, arenas)
+            return self.run_slices(program, arrays, slices, slice_steps, threads, context)
         finally:
             leave_default_runs()
 
     cdef run_slices(
-        self, program, list arrays, Py_ssize_t slices, tuple slice_steps, int threads, arenas
+        self, program, list arrays, Py_ssize_t slices, tuple slice_steps, int threads, context
     ):
         """Apart while there is a slice for every thread, and then together."""
-        cdef Py_ssize_t i, lanes, rounds, arena_size = program.arena_size
+        cdef Py_ssize_t i, first, end, lanes, rounds, arena_size = program.arena_size
         cdef Py_ssize_t most_rounds = program.rounds_per_leg
-        cdef Memory* memories = <Memory*>calloc(len(arrays) + 1, sizeof(Memory))
+        cdef Leg leg
+        cdef int64_t* clock = NULL
+        if context.clocks is not None:
+            clock = <int64_t*>cnp.PyArray_DATA(context.clocks[program])
+        arena = context.arenas.take(arena_size * (threads if slices >= threads else 1))
+        arrays = [arena, *arrays]
+        cdef Memory* memories = <Memory*>calloc(len(arrays), sizeof(Memory))
         cdef Lane lane = Lane(memories, 0, 0)
         if memories == NULL:
             raise MemoryError
         try:
-            arrays = [arenas.take(arena_size * (threads if slices >= threads else 1)), *arrays]
             for i in range(len(arrays)):
                 memories[i].start = cnp.PyArray_BYTES(arrays[i])
                 memories[i].slice_step = slice_steps[i - 1] if i and slices > 1 else 0
@@ -236,32 +253,38 @@ cdef class ProgramExecutor:
             while lane.slice < slices:
                 lanes = threads if slices - lane.slice >= threads else 1
                 rounds = min((slices - lane.slice) // lanes, most_rounds)
-                self.run_legs(program.legs, arrays, lane, lanes, rounds, threads)
+                for entry in program.legs:
+                    PyErr_CheckSignals()
+                    first, end, leg.part, leg.parts, call = entry
+                    leg.first, leg.end = self.steps + first, self.steps + end
+                    leg.clock = clock + first if clock else NULL
+                    if call is None:
+                        run_compiled(leg, lane, lanes, rounds, threads)
+                    else:
+                        call_for_lanes(call, arrays, lane, lanes, leg.clock)
                 lane.slice += lanes * rounds
-            arenas.give_back(arrays[0])
         finally:
             free(memories)
+            context.arenas.give_back(arena)
 
-    cdef run_legs(
-        self, list legs, list arrays, Lane lane, int lanes, Py_ssize_t rounds, int threads
-    ):
-        cdef Leg leg
-        cdef Lane each
-        cdef Py_ssize_t first, end, i
-        cdef int failures
-        for entry in legs:
-            PyErr_CheckSignals()
-            if callable(entry):
-                for i in range(lanes):
-                    each = Lane(lane.memories, i, lane.slice + i)
-                    entry(arrays, [start_in(lane.memories + m, each) for m in range(len(arrays))])
-                continue
-            first, end, leg.part, leg.parts = entry
-            leg.first, leg.end = self.steps + first, self.steps + end
-            with nogil:
-                if lanes > 1:
-                    failures = run_apart(leg, lane, rounds, lanes)
-                else:
-                    failures = run_together(leg, lane, rounds, threads)
-            if failures:
-                raise MemoryError("no memory for a thread's scratch")
+
+cdef run_compiled(Leg leg, Lane lane, int lanes, Py_ssize_t rounds, int threads):
+    cdef int failures
+    with nogil:
+        if lanes > 1:
+            failures = run_apart(leg, lane, rounds, lanes)
+        else:
+            failures = run_together(leg, lane, rounds, threads)
+    if failures:
+        raise MemoryError("no memory for a thread's scratch")
+
+
+cdef call_for_lanes(call, list arrays, Lane lane, int lanes, int64_t* clock):
+    cdef Py_ssize_t i, k
+    cdef int64_t start = monotonic_ns()
+    cdef Lane each
+    for i in range(lanes):
+        each = Lane(lane.memories, i, lane.slice + i)
+        call(arrays, [start_in(lane.memories + k, each) for k in range(len(arrays))])
+    if clock:
+        clock[0] += monotonic_ns() - start

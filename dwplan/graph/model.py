@@ -12,9 +12,11 @@ from dwplan._kernels import default_threads
 from dwplan.graph.describe import describe
 from dwplan.graph.ops.op import channels_last as channels_last_order
 from dwplan.graph.passes import optimise
+from dwplan.graph.profile import Profile, profile
 from dwplan.graph.schedules import PROGRAMS_KEPT, BatchSchedule, Feed, Feeds, Scheduler
 from dwplan.graph.values import Graph, Port
 from dwplan.runtime.arena import Arenas
+from dwplan.runtime.program import Context
 from dwplan.spec import arguments
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
@@ -55,7 +57,8 @@ class Model:
         """Readers call `compile_graph` instead, which optimises the graph first."""
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.n_threads, self.metadata = n_threads, dict(metadata)
-        self._graph, self._ports, self._arenas = graph, tuple(inputs), arenas or Arenas()
+        self._graph, self._ports = graph, tuple(inputs)
+        self._context = Context(n_threads, arenas or Arenas())
         self._names = list(map(str, outputs))
         self._scheduler = Scheduler(graph)
         self._schedule = lru_cache(PROGRAMS_KEPT)(self._scheduler.schedule)
@@ -87,34 +90,68 @@ class Model:
 
     __call__ = run
 
-    def _run_arrays(self, arrays: Sequence[Array], channels_last: bool = False) -> list[Array]:
+    def _run_arrays(
+        self, arrays: Sequence[Array], channels_last: bool = False, context: Context | None = None
+    ) -> list[Array]:
         """For readers, whose arrays are aligned and fit the ports.
 
         `channels_last` is the order of the outputs in memory.
         """
-        inputs, feeds = [], []
-        for x, is_shaping in zip(arrays, self._shaping, strict=True):
-            dense, is_last = (x, False) if x.flags.c_contiguous else _dense(x)
-            inputs.append(dense)
-            feeds.append(Feed(x.shape, is_last, x.tobytes() if is_shaping else None))
-        shapes, parts, sliced = self._schedule_for(tuple(feeds), channels_last)
+        inputs, feeds = self._dense(arrays)
+        context = context or self._context
+        shapes, parts, sliced = self._schedule_for(feeds, channels_last)
         if channels_last:
             shapes = [(*shape[:1], *shape[2:], *shape[1:2]) for shape in shapes]
         outputs = [np.empty(s, v.dtype) for s, v in zip(shapes, self._graph.outputs, strict=True)]
         for (program, _), first, size, count in parts:
             if not sliced:
-                program.run(inputs, outputs, self.n_threads, self._arenas)
+                program.run(inputs + outputs, context)
                 continue
             flags = (*sliced, *[True] * len(outputs))
             parts_of = [x[first:] if f else x for x, f in zip(inputs + outputs, flags, strict=True)]
             steps = tuple(x[:size].nbytes if f else 0 for x, f in zip(parts_of, flags, strict=True))
-            program.run(parts_of, (), self.n_threads, self._arenas, count, steps)
+            program.run(parts_of, context, count, steps)
         return [np.moveaxis(y, -1, 1) for y in outputs] if channels_last else outputs
+
+    def _dense(self, arrays: Sequence[Array]) -> tuple[list[Array], Feeds]:
+        inputs, feeds = [], []
+        for x, is_shaping in zip(arrays, self._shaping, strict=True):
+            dense, is_last = (x, False) if x.flags.c_contiguous else _dense(x)
+            inputs.append(dense)
+            feeds.append(Feed(x.shape, is_last, x.tobytes() if is_shaping else None))
+        return inputs, tuple(feeds)
 
     def _schedule_for(self, feeds: Feeds, channels_last: bool = False) -> BatchSchedule:
         is_batch = bool(feeds) and feeds[0].shape[:1] > (1,)
         threads = min(self.n_threads or 2**31, default_threads()) if is_batch else 1
         return self._schedule(feeds, channels_last, threads)
+
+    def profile(self, inputs: Mapping[str, Any] | Any) -> Profile:
+        """Run the model a few times, and time each step.
+
+        Parameters
+        ----------
+        inputs : dict of arrays, or array
+            As for `run`.
+
+        Returns
+        -------
+        Profile
+            It prints the totals and then the slowest steps, and a notebook draws it.
+
+        Examples
+        --------
+        >>> import onnx.parser, dwplan.onnx
+        >>> text = '<opset_import: ["": 17]> g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }'
+        >>> model = dwplan.onnx.load(onnx.parser.parse_model(text))
+        >>> [(row.step, row.share) for row in model.profile(np.ones((1, 3), np.float32)).rows]
+        [('maximum', 1.0)]
+        """
+        arrays = list(map(_checked, self._ports, self._by_port(inputs, "arrays")))
+        return profile(
+            self._schedule_for(self._dense(arrays)[1]),
+            lambda clocks: self._run_arrays(arrays, context=self._context._replace(clocks=clocks)),
+        )
 
     def keeps_images_apart(self, input_shapes: Mapping[str, Sequence[int]] | Sequence[int]) -> bool:
         """Whether each item of a batch is known to get the outputs that it would get alone.

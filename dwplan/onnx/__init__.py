@@ -14,7 +14,8 @@ except ImportError as error:
 
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.model import Model
+from dwplan.graph.profile import Profile
 from dwplan.graph.values import Port
 from dwplan.onnx.reader import load
 
-__all__ = ["Model", "Port", "UnsupportedModelError", "load"]
+__all__ = ["Model", "Port", "Profile", "UnsupportedModelError", "load"]

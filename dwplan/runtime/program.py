@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from dwplan._kernels import ProgramExecutor
@@ -17,12 +17,22 @@ _MOST_THREADS = 1 << 20
 
 
 class Leg(NamedTuple):
-    """Compiled steps [first, end) that run in one call: one of `parts` equal parts of each."""
+    """Steps [first, end) that run in one call: one of `parts` equal parts of each."""
 
     first: int
     end: int
     part: int = 0
     parts: int = 1
+    call: NumpyStep | None = None  # the only step, if Python runs it
+
+
+class Context(NamedTuple):
+    """What a run may use."""
+
+    n_threads: int | None
+    arenas: Arenas
+    # To profile it: for each program, the nanoseconds of each step, which the run adds to.
+    clocks: Mapping[Program, Array] | None = None
 
 
 class Program:
@@ -41,20 +51,22 @@ class Program:
         self.arena_size = place_buffers(steps, set(ports))
 
         self._executor = ProgramExecutor(len(steps))
-        costs = [None if isinstance(step, NumpyStep) else step.cycles for step in steps]
+        costs = [0 if isinstance(step, NumpyStep) else step.cycles for step in steps]
         for step, cycles in zip(steps, costs, strict=True):
-            self._bind(step, min(int((cycles or 0) / CYCLES_PER_BARRIER) or 1, _MOST_THREADS))
-        cycles = sum(filter(None, costs))
+            self._bind(step, min(int(cycles / CYCLES_PER_BARRIER) or 1, _MOST_THREADS))
+        cycles = sum(costs)
         self.useful_threads = min(cycles / CYCLES_PER_THREAD, _MOST_THREADS)
         self.legs = list(_legs(steps, costs))
         # Only a program of one leg is done with its arena when that leg ends.
-        is_one_call = len(self.legs) == 1 and None not in costs
+        is_one_call = len(self.legs) == 1 and not self.legs[0].call
         self.rounds_per_leg = int(is_one_call * CYCLES_PER_SLICE / (cycles + 1)) or 1
 
     def _bind(self, step: Step, sharers: int) -> None:
         if isinstance(step, LayersStep):
             self._executor.add_layers(step.executor, step.weights, step.operands, sharers)
-        elif not isinstance(step, NumpyStep):
+        elif isinstance(step, NumpyStep):
+            self._executor.add_gap()
+        else:
             loop, as_job = step_loops()[step.loop]
             self._executor.add_loop(
                 loop, as_job(step.job), step.operands, step.tiles, sharers, step.scratch_size
@@ -62,35 +74,29 @@ class Program:
 
     def run(
         self,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        n_threads: int | None = None,
-        arenas: Arenas | None = None,
+        arrays: list[Array],
+        context: Context,
         slices: int = 1,
         slice_steps: tuple[int, ...] = (),
     ) -> None:
-        """The arrays are C-contiguous, and hold their slots' buffers.
+        """`arrays` are the inputs and then the outputs. Each is C-contiguous, and holds its slot.
 
         With `slices` it runs that many times, and each array moves on by its step, in bytes.
         """
-        arrays = [*inputs, *outputs]
-        self._executor.run(self, arrays, slices, slice_steps, n_threads, arenas or Arenas())
+        self._executor.run(self, arrays, slices, slice_steps, context)
 
 
-def _legs(steps: Sequence[Step], costs: Sequence[float | None]) -> Iterator[Leg | Step]:
-    first = end = 0
-    total = 0.0
-    for step, cycles in zip(steps, costs, strict=True):
-        if first < end and (cycles is None or total + cycles > CYCLES_PER_SLICE):
-            yield Leg(first, end)
-            first, total = end, 0
-        if cycles is None:
-            yield step
-            continue
-        end, total = end + 1, total + cycles
-        if cycles > CYCLES_PER_SLICE:
-            parts = int(cycles / CYCLES_PER_SLICE) + 1
-            yield from (Leg(first, end, part, parts) for part in range(parts))
-            first, total = end, 0
-    if first < end:
-        yield Leg(first, end)
+def _legs(steps: Sequence[Step], costs: Sequence[float]) -> Iterator[Leg]:
+    first, total = 0, 0.0
+    for index, (step, cycles) in enumerate(zip(steps, costs, strict=True)):
+        is_apart = type(step) is NumpyStep or cycles > CYCLES_PER_SLICE
+        if first < index and (is_apart or total + cycles > CYCLES_PER_SLICE):
+            yield Leg(first, index)
+            first, total = index, 0
+        total += cycles
+        if is_apart:
+            call, parts = step if callable(step) else None, int(cycles / CYCLES_PER_SLICE) + 1
+            yield from (Leg(index, index + 1, part, parts, call) for part in range(parts))
+            first, total = index + 1, 0
+    if first < len(steps):
+        yield Leg(first, len(steps))

@@ -4,6 +4,7 @@ import gc
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -196,3 +197,17 @@ def test_describe(model):
     text = model.describe({"x": (1, 3, 32, 32)})
     for part in "conv3×3 s2 3→16 relu", "1×16×16×16", "residual", "max pool", "linear 16→5":
         assert part in text
+
+
+@pytest.mark.parametrize("batch", [1, 7])
+def test_profile(batch):
+    net = Builder()
+    y = net.ArgMax(net.MaxPool(net.conv("x", 3, 16), kernel_shape=[2, 2]), axis=1)
+    profile = load(net.model(y), n_threads=2).profile(random(batch, 3, 20, 30))
+    assert {row.runs_as for row in profile.rows} == {"pointwise", "pool", "NumPy"}
+    assert sum(row.flops for row in profile.rows) == 2 * batch * 20 * 30 * 3 * 16
+    assert sum(row.share for row in profile.rows) == pytest.approx(1)
+    seconds = [row.seconds for row in profile.rows]
+    assert seconds == sorted(seconds, reverse=True) and 1e-9 < seconds[-1] < profile.seconds
+    assert str(profile).index("FLOP/s") < str(profile).index("conv1×1 3→16")
+    assert len(ElementTree.fromstring(profile._repr_svg_())) == 2 * len(profile.rows)

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 from support import assert_same_bits, guarded, poisoned
 
-from dwplan.runtime.program import Program
+from dwplan.runtime.arena import Arenas
+from dwplan.runtime.program import Context, Program
 from dwplan.spec.slots import Slot
 
 FLOATS = (np.float32, np.float32, np.float16)
@@ -16,7 +17,7 @@ def run(plan, inputs, y, n_threads=1):
     steps = plan(*map(Slot.of, (*inputs, y)))
     # However small the steps are, threads are to share them.
     steps = [step._replace(cycles=max(step.cycles, 1e6)) for step in steps]
-    Program(steps, [], []).run([], [], n_threads)
+    Program(steps, [], []).run([], Context(n_threads, Arenas()))
     return y
 
 

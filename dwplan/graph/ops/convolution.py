@@ -15,8 +15,9 @@ from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide, misfit
 from dwplan.plans.weights import Weights
+from dwplan.runtime.arena import Arenas
 from dwplan.runtime.layers import bind_layers
-from dwplan.runtime.program import Program
+from dwplan.runtime.program import Context, Program
 from dwplan.runtime.steps import LayersStep
 from dwplan.spec.activation import IDENTITY, Activation
 from dwplan.spec.arguments import Array
@@ -152,7 +153,9 @@ class Convolution(Op):
         y = np.empty(self._shapes(x.shape)[-1], x.dtype)
         source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
         if y.size:
-            Program(self._steps(source, target, "NHWC"), [source], [target]).run([x], [y], 1)
+            Program(self._steps(source, target, "NHWC"), [source], [target]).run(
+                [x, y], Context(1, Arenas())
+            )
         return self.epilogue.evaluate(y, *others) if self.epilogue else y
 
     def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
