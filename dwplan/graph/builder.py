@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,9 +92,12 @@ class GraphBuilder:
     def per_channel(self, vector: Value, x: Value) -> Value:
         """A value for each channel of `x`, in a shape that broadcasts. The rank must be known."""
         assert x.rank is not None
-        if vector.data is not None and vector.dtype == FLOAT32 and x.dtype == FLOAT16:
-            vector = replace(vector, dtype=FLOAT16)  # a cast would round it, or make it infinite
-        return self.reshape(self.cast(vector, x.dtype), (-1, *[1] * (x.rank - 2)))
+        shape = (-1, *[1] * (x.rank - 2))
+        if vector.data is None:
+            return self.reshape(self.cast(vector, x.dtype), shape)
+        # A cast to float16 would round a float32 statistic, or make it infinite.
+        data = vector.data.astype(FLOAT32 if x.dtype == FLOAT16 else x.dtype).reshape(shape)
+        return Value(x.dtype, data.shape, data=data)
 
     def with_known_rank(self, x: Value) -> Value:
         """(N, C, ...) as it is, or else with all its later axes as one. `shaped_like` undoes it."""

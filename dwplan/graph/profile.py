@@ -99,11 +99,13 @@ class Profile:
             parts.append(
                 f'<rect y="{top + 2}" width="{width:.1f}" height="{_BAR_HEIGHT - 4}" '
                 f'fill="{"#0072b2" if row.flops else "#e69f00"}"/>'
-                f'<text x="{width + 6:.1f}" y="{top + 13}">{_time(row.seconds)}  {escape(title)}</text>'
+                f'<text x="{width + 6:.1f}" y="{top + 13}">'
+                f"{_time(row.seconds)}  {escape(title)}</text>"
             )
         return (
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="800" height="{len(shown) * _BAR_HEIGHT}" '
-            f'font-family="sans-serif" font-size="12" fill="#777">{"".join(parts)}</svg>'
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="800" '
+            f'height="{len(shown) * _BAR_HEIGHT}" font-family="sans-serif" font-size="12" '
+            f'fill="#777">{"".join(parts)}</svg>'
         )
 
 

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
 from dwplan.spec.expression import Apply, Expression, apply, terms
 
 _ROUNDING = 2e-7  # relative, of a constant that was stored as float32
 _LARGEST_SCALE = 2.0**16  # that may move out of a product, with little effect on its range
+
+# Networks repeat their blocks, so the same few expressions come up again and again.
+remembered = lru_cache(maxsize=256)
 
 
 class Line(NamedTuple):
@@ -24,6 +28,7 @@ class Line(NamedTuple):
     shift: float = 0.0
 
 
+@remembered
 def name_activations(expression: Expression) -> Expression:
     """From the top, so that a product is seen with all its numbers."""
     if not isinstance(expression, Apply):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.reductions import Reduce
-from dwplan.graph.passes.activations import name_activations
+from dwplan.graph.passes.activations import name_activations, remembered
 from dwplan.graph.values import Graph, Node
 from dwplan.planner.sizes import MOST_INPUTS
 from dwplan.planner.steps.compiler import Opcode
@@ -46,11 +45,17 @@ def expression_of(node: Node) -> Expression:
 
 def expression_node(node: Node, expression: Expression, inputs: Sequence[Value]) -> Node:
     """`node` with another expression, and of `inputs` those that it reads, once each."""
-    read = {a.number for term in terms(expression) for a in term.arguments if type(a) is Operand}
-    read |= {expression.number} if isinstance(expression, Operand) else set()
-    kept = list(dict.fromkeys(inputs[number] for number in sorted(read)))
-    numbers = [Operand(kept.index(value)) if value in kept else math.nan for value in inputs]
-    return replace(node, op=Elementwise(substitute(expression, numbers)), inputs=tuple(kept))
+    expression, kept = _compacted(expression, tuple(map(inputs.index, inputs)))
+    return Node(Elementwise(expression), tuple([inputs[i] for i in kept]), node.output, node.origin)
+
+
+@remembered
+def _compacted(expression: Expression, firsts: tuple[int, ...]) -> tuple[Expression, list[int]]:
+    """Also the operands that are left. `firsts` gives, for each, the first that is the same."""
+    leaves = [expression, *(argument for term in terms(expression) for argument in term.arguments)]
+    kept = sorted({firsts[leaf.number] for leaf in leaves if isinstance(leaf, Operand)})
+    renumbered = [Operand(kept.index(first)) if first in kept else math.nan for first in firsts]
+    return substitute(expression, renumbered), kept
 
 
 def _reduced(graph: Graph) -> set[Value]:
@@ -93,18 +98,26 @@ def _without_powers(expression: Expression) -> Expression:
 
 
 def _inline(producer: Node, consumer: Node) -> Node:
-    count = len(consumer.inputs)
-    moved = [Operand(count + number) for number in range(len(producer.inputs))]
-    inner = substitute(expression_of(producer), moved)
-    arguments = [
-        inner if v is producer.output else Operand(i) for i, v in enumerate(consumer.inputs)
-    ]
-    expression = substitute(expression_of(consumer), arguments)
-    return expression_node(consumer, expression, (*consumer.inputs, *producer.inputs))
+    position, count = consumer.inputs.index(producer.output), len(consumer.inputs)
+    inputs = (*consumer.inputs, *producer.inputs)
+    joined = _joined(expression_of(consumer), position, count, expression_of(producer), len(inputs))
+    return expression_node(consumer, joined, inputs)
+
+
+@remembered
+def _joined(outer: Expression, position: int, count: int, inner: Expression, total: int) -> Expression:
+    """The operands of `inner` follow the `count` of `outer`."""
+    operands: list[Expression] = list(map(Operand, range(total)))
+    operands[position] = substitute(inner, operands[count:])
+    return substitute(outer, operands)
 
 
 def _fits(node: Node) -> bool:
+    return len(node.inputs) <= MOST_INPUTS and _is_compiled(expression_of(node))
+
+
+@remembered
+def _is_compiled(expression: Expression) -> bool:
     """Whether one compiled loop can run it."""
-    functions = [term.function for term in terms(expression_of(node))]
-    is_short = len(functions) <= _MOST_TERMS and len(node.inputs) <= MOST_INPUTS
-    return is_short and all(function in Opcode.__members__ for function in functions)
+    functions = [term.function for term in terms(expression)]
+    return len(functions) <= _MOST_TERMS and all(function in Opcode.__members__ for function in functions)
