@@ -26,6 +26,7 @@ from dwplan.graph.ops.slides import Slide
 from dwplan.spec.arguments import Array
 
 Ints: TypeAlias = Value | Sequence[int] | None
+Scalar: TypeAlias = Value | float | None
 Sizes: TypeAlias = Sequence[int] | None
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Translation: TypeAlias = Callable[..., Value | list[Value]]
@@ -45,40 +46,60 @@ def _ints(g: GraphBuilder, values: Ints) -> Value:
 # Elementwise
 
 # Operators that are one function of spec/expression.py, and have no attributes.
-_FUNCTIONS = {
+_UNARY = {
     "Abs": "absolute",
-    "Add": "add",
     "Ceil": "ceil",
-    "Div": "divide",
-    "Equal": "equal",
     "Erf": "erf",
     "Exp": "exp",
     "Floor": "floor",
     "HardSwish": "hardswish",
     "Log": "log",
-    "Mul": "multiply",
     "Neg": "negative",
-    "Pow": "power",
-    "PRelu": "prelu",
     "Sigmoid": "sigmoid",
     "Sqrt": "sqrt",
-    "Sub": "subtract",
     "Tanh": "tanh",
-    "Where": "where",
+}
+_BINARY = {
+    "Add": "add",
+    "Div": "divide",
+    "Equal": "equal",
+    "Mul": "multiply",
+    "Pow": "power",
+    "PRelu": "prelu",
+    "Sub": "subtract",
 }
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
 
 
-def _single(function: str) -> Translation:
-    return lambda g, *inputs: g.apply(function, *inputs)
+def _unary(function: str) -> Translation:
+    def translate(g: GraphBuilder, x: Value) -> Value:
+        return g.apply(function, x)
+
+    return translate
+
+
+def _binary(function: str) -> Translation:
+    def translate(g: GraphBuilder, a: Value, b: Value) -> Value:
+        return g.apply(function, a, b)
+
+    return translate
 
 
 def _variadic(function: str) -> Translation:
-    return lambda g, *inputs: functools.reduce(functools.partial(g.apply, function), inputs)
+    def translate(g: GraphBuilder, *inputs: Value) -> Value:
+        return functools.reduce(functools.partial(g.apply, function), inputs)
+
+    return translate
 
 
-OPERATORS |= {name: _single(function) for name, function in _FUNCTIONS.items()}
+OPERATORS |= {name: _unary(function) for name, function in _UNARY.items()}
+OPERATORS |= {name: _binary(function) for name, function in _BINARY.items()}
 OPERATORS |= {name: _variadic(function) for name, function in _VARIADIC.items()}
+
+
+@translates("Where")
+def _where(g: GraphBuilder, condition: Value, a: Value, b: Value) -> Value:
+    return g.apply("where", condition, a, b)
 
 
 @translates("Relu")
@@ -87,7 +108,7 @@ def _relu(g: GraphBuilder, x: Value) -> Value:
 
 
 @translates("Clip")
-def _clip(g: GraphBuilder, x: Value, min: Any = None, max: Any = None) -> Value:
+def _clip(g: GraphBuilder, x: Value, min: Scalar = None, max: Scalar = None) -> Value:
     return g.clamp(x, min, max)
 
 
@@ -356,7 +377,7 @@ def _identity(g: GraphBuilder, x: Value) -> Value:
 
 @translates("Dropout")
 def _dropout(
-    g: GraphBuilder, x: Value, ratio: Any = None, training: Value | None = None, *, seed: int = 0
+    g: GraphBuilder, x: Value, ratio: Scalar = None, training: Value | None = None, *, seed: int = 0
 ) -> Value:
     if training and (training.data is None or training.data.any()):
         raise UnsupportedModelError("training_mode is set, or is only known in a run")
@@ -418,7 +439,7 @@ def _pad(
     g: GraphBuilder,
     x: Value,
     pads: Ints,
-    value: Value | float | None = None,
+    value: Scalar = None,
     axes: Ints = None,
     *,
     mode: movement.PadMode = "constant",

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import TensorProto, checker, helper
+from onnx import TensorProto, helper
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError, blaming
@@ -19,6 +19,7 @@ from dwplan.graph.model import Model, compile_graph
 from dwplan.graph.ops.op import Type, Value
 from dwplan.graph.values import Port
 from dwplan.onnx.operators import OPERATORS
+from dwplan.onnx.signatures import signature_of
 from dwplan.onnx.support import DEFAULT_DOMAINS, unsupported, used_names
 from dwplan.onnx.tensors import attribute_value, read_tensor
 from dwplan.spec import arguments
@@ -68,7 +69,7 @@ def load(source: Source, n_threads: int | None = None) -> Model:
             return _convert(model, opset or 0, path, n_threads)
     except UnsupportedModelError:
         raise
-    except (DecodeError, checker.ValidationError, ValueError) as error:
+    except (DecodeError, ValueError) as error:
         raise ValueError(f"{title} is damaged, or is not an ONNX model: {error}") from error
 
 
@@ -98,10 +99,7 @@ def _convert(model: onnx.ModelProto, opset: int, path: Path | None, n_threads: i
         raise ValueError(f"nothing makes the tensors {sorted(undefined, key=str)}")
     values |= {port.name: builder.input(*_declared(port)) for port in inputs}
 
-    context = checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     for node in _in_order(graph.node):
-        _check(node, context)
         if not used.isdisjoint(node.output):
             builder.origin = f"{node.op_type} node that makes {node.output[0]!r}"
             attributes = {a.name: attribute_value(a, path) for a in node.attribute}
@@ -123,16 +121,6 @@ def _convert(model: onnx.ModelProto, opset: int, path: Path | None, n_threads: i
     return compile_graph(builder.graph(results), input_names, outputs, n_threads, metadata)
 
 
-def _check(node: onnx.NodeProto, context: Any) -> None:
-    if node.op_type == "Constant":  # the checker would copy its tensor, and look for its file
-        return
-    if node.domain:  # the checker does not know the default domain's other name
-        node = onnx.NodeProto(
-            op_type=node.op_type, input=node.input, output=node.output, attribute=node.attribute
-        )
-    checker.check_node(node, context)
-
-
 def _translate(
     builder: GraphBuilder,
     node: onnx.NodeProto,
@@ -152,6 +140,7 @@ def _translate(
         node.output
     ):
         raise ValueError(f"num_outputs is not its {len(node.output)} outputs")
+    signature_of(name).check(inputs, node.attribute)
     results = OPERATORS[name](builder, *inputs, **implied | attributes)
     return results if isinstance(results, list) else [results]
 

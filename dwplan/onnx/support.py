@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Mapping
-from functools import cache
-from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import onnx
 from onnx import TensorProto
 
 from dwplan.onnx.operators import OPERATORS
+from dwplan.onnx.signatures import signature_of
 from dwplan.onnx.tensors import attribute_value
 
 _OLDEST_OPSET = 9
@@ -37,8 +35,8 @@ def unsupported(graph: onnx.GraphProto, opset: int | None) -> Iterator[str]:
     used = used_names(graph)
     for node in graph.node:
         yield from _unsupported_in_node(node, ranks, used)
-        types.update(a.t.data_type for a in node.attribute)
-        types.update(a.i for a in node.attribute if node.op_type == "Cast" and a.name == "to")
+        if node.op_type in ("Cast", "Constant", "ConstantOfShape"):
+            types.update(a.i if a.name == "to" else a.t.data_type for a in node.attribute)
     names = {code: name.lower() for name, code in TensorProto.DataType.items()}
     for code in types - _TYPES - {TensorProto.UNDEFINED}:
         yield f"data type {names.get(code, code)}"
@@ -60,12 +58,13 @@ def _unsupported_in_node(
     if supported not in OPERATORS:
         yield f"operator {op}"
         return
+    signature = signature_of(supported)
     for attribute in node.attribute:
-        choices = _attribute_choices(supported).get(attribute.name)
-        if choices is None:
-            yield f"{op} attribute {attribute.name}"
-        elif choices and (value := attribute_value(attribute, None)) not in choices:
-            yield f"{op} with {attribute.name}={value!r}"
+        if (name := attribute.name) not in signature.types:
+            yield f"{op} attribute {name}"
+        elif name in signature.choices and attribute.type in signature.types[name]:
+            value = attribute_value(attribute, None)
+            yield from [f"{op} with {name}={value!r}"] * (value not in signature.choices[name])
     if op == "Conv":
         kernel_rank = max((len(a.ints) for a in node.attribute if a.name != "pads"), default=0)
         if max([kernel_rank, *(ranks.get(name, 0) - 2 for name in node.input)]) > 2:
@@ -78,15 +77,3 @@ def _unsupported_in_node(
         yield "BatchNormalization with the outputs of training"
     elif op != "Split" and not used.isdisjoint(node.output[1:]):
         yield f"the second output of {op}"
-
-
-@cache
-def _attribute_choices(op: str) -> dict[str, tuple[Any, ...]]:
-    """The attributes that an operator takes, with their values where only some are supported."""
-    function = OPERATORS[op]
-    hints = get_type_hints(function)
-    return {
-        name: get_args(hints[name]) if get_origin(hints.get(name)) is Literal else ()
-        for name in list(inspect.signature(function).parameters)[1:]
-        if not name.startswith("_")  # the reader's own
-    }

@@ -105,7 +105,9 @@ def _inline(producer: Node, consumer: Node) -> Node:
 
 
 @remembered
-def _joined(outer: Expression, position: int, count: int, inner: Expression, total: int) -> Expression:
+def _joined(
+    outer: Expression, position: int, count: int, inner: Expression, total: int
+) -> Expression:
     """The operands of `inner` follow the `count` of `outer`."""
     operands: list[Expression] = list(map(Operand, range(total)))
     operands[position] = substitute(inner, operands[count:])
@@ -120,4 +122,6 @@ def _fits(node: Node) -> bool:
 def _is_compiled(expression: Expression) -> bool:
     """Whether one compiled loop can run it."""
     functions = [term.function for term in terms(expression)]
-    return len(functions) <= _MOST_TERMS and all(function in Opcode.__members__ for function in functions)
+    return len(functions) <= _MOST_TERMS and all(
+        function in Opcode.__members__ for function in functions
+    )
