@@ -15,6 +15,7 @@ def openmp_library() -> bytes | None: ...
 def has_used_openmp() -> bool: ...
 def is_stranded() -> bool: ...
 def set_stranded_thread(ident: int) -> None: ...
+def pack_epilogue(epilogue: dict[str, Any]) -> bytes: ...
 
 class Executor:
     @property
@@ -26,6 +27,7 @@ class Executor:
         x: Any,
         out: Any,
         n_threads: int | None,
+        epilogues: tuple[bytes | None, ...] = (),
         residual: Array | None = None,
     ) -> Array: ...
     def run_tiles(
@@ -35,6 +37,7 @@ class Executor:
         out: Any,
         first: int,
         end: int,
+        epilogues: tuple[bytes | None, ...] = (),
         residual: Array | None = None,
     ) -> None: ...
     def useful_threads(self, batch: int) -> int: ...
@@ -52,7 +55,12 @@ class ProgramExecutor:
     ) -> None: ...
     def add_gap(self) -> None: ...
     def add_layers(
-        self, executor: Executor, weights: tuple[Array, ...], slots: tuple[Slot, ...], sharers: int
+        self,
+        executor: Executor,
+        weights: tuple[Array, ...],
+        epilogues: tuple[bytes | None, ...],
+        slots: tuple[Slot, ...],
+        sharers: int,
     ) -> None: ...
     def run(
         self,

@@ -12,7 +12,10 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memmove
 
-from dwplan._loops.job cimport Job, Kind, Realigned, Span, Tensor, Tile, TileLoop
+from dwplan._loops.job cimport (
+    EPILOGUE_OPERANDS, FLOAT16, FLOAT32, FLOAT64, Batch, Epilogue, Job, Kind, Realigned, Span,
+    Tensor, Tile, TileLoop, image_of,
+)
 
 from functools import lru_cache
 
@@ -79,7 +82,7 @@ cpu_words = {  # cpu/features.py knows their bits
 }
 REPORT = {
     "constants": {"MOST_STAGES": MOST_STAGES, "CACHE_LINE": ALIGNMENT},
-    "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile)},
+    "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile), "Epilogue": sizeof(Epilogue)},
 }
 contract.check_executor(REPORT)
 
@@ -92,6 +95,10 @@ cdef Job job_of(dict fields) except *:
     """The planner gives the settings of one family only, so the others' stay zero."""
     contract.check_fields(fields, JOB_FIELDS)
     return {**ZEROED_PARTS, **fields}
+
+
+def pack_epilogue(Epilogue epilogue):
+    return (<char*>&epilogue)[:sizeof(epilogue)]
 
 
 cdef struct Form:  # what an array must be like, but for its batch size
@@ -138,6 +145,13 @@ cdef inline Batch batch_of(cnp.ndarray array, const Form* form) noexcept:
         ),
         strides[0],
     )
+
+
+cdef Batch operand_of(cnp.ndarray array, Form form) noexcept:
+    """An operand of an epilogue: floats of any size, with the axes of the output."""
+    cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
+    form.kind = FLOAT16 if size == 2 else FLOAT32 if size == 4 else FLOAT64
+    return batch_of(array, &form)
 
 
 cdef inline bint is_nested(cnp.ndarray array) noexcept:
@@ -224,7 +238,6 @@ cdef class Executor:
     cdef Form x_form, y_form
     cdef cnp.dtype output_dtype
     cdef double cycles_per_image
-    cdef Py_ssize_t residual_size
     cdef object cut  # schedule.cut, with its recent answers kept
 
     def __init__(self, schedule, loops):
@@ -237,7 +250,6 @@ cdef class Executor:
         self.template.stages, self.template.stage_count = self.stages, len(loops)
         self.template.bands = <Span*>cnp.PyArray_DATA(schedule.bands)
         self.template.tiles_per_image = schedule.tiles_per_image
-        self.residual_size = schedule.residual_size
         self.template.scratch_size = schedule.scratch_size
         for index, (layer, loop, held) in enumerate(zip(schedule.layers, loops, schedule.held)):
             stage = &self.stages[index]
@@ -252,7 +264,8 @@ cdef class Executor:
                 stage.spans[axis] = <Span*>cnp.PyArray_DATA(layer.spans[axis].table)
                 stage.counts[axis] = len(layer.spans[axis].table)
 
-    def run(self, tuple weights, x, out, n_threads, residual=None):
+    def run(self, tuple weights, x, out, n_threads, tuple epilogues=(), residual=None):
+        """`epilogues` are packed, or empty, for each layer. `residual` is their only operand."""
         cdef cnp.ndarray source = self.read_input(x), target
         cdef Py_ssize_t batch = batch_size(source, &self.x_form)
         if out is None:
@@ -265,7 +278,10 @@ cdef class Executor:
                 residual = residual.copy()
         if batch == 0:
             return out
-        cdef Run run = self.bind(weights, source, target, residual)
+        cdef Run run = self.bind(weights, epilogues, source, target)
+        cdef Batch operand
+        if residual is not None:
+            operand, run.operands = operand_of(residual, self.y_form), &operand
         cdef Py_ssize_t useful = self.useful_threads(batch)
         if n_threads is not None:
             self.execute(&run, batch, n_threads)
@@ -278,14 +294,20 @@ cdef class Executor:
                 leave_default_runs()
         return out
 
-    def run_tiles(self, tuple weights, x, out, Py_ssize_t first, Py_ssize_t end, residual=None):
+    def run_tiles(
+        self, tuple weights, x, out, Py_ssize_t first, Py_ssize_t end, tuple epilogues=(),
+        residual=None,
+    ):
         """Run one window on this thread."""
         cdef cnp.ndarray source = self.read_input(x)
         cdef Py_ssize_t batch = batch_size(source, &self.x_form)
         cdef cnp.ndarray target = self.read_output(out, batch)
         if not 0 <= first <= end <= batch * self.template.tiles_per_image:
             raise ValueError(f"tiles {first} to {end} are not in a batch of {batch}")
-        cdef Run run = self.bind(weights, source, target, residual)
+        cdef Run run = self.bind(weights, epilogues, source, target)
+        cdef Batch operand
+        if residual is not None:
+            operand, run.operands = operand_of(residual, self.y_form), &operand
         cdef int failed
         with nogil:
             failed = execute_window(&run, first, end)
@@ -330,19 +352,22 @@ cdef class Executor:
             operands.check_output(self.schedule.output_shape(batch), self.output_dtype, array)
         return array
 
-    cdef Run bind(self, tuple weights, cnp.ndarray x, cnp.ndarray y, residual):
+    cdef Run bind(self, tuple weights, tuple epilogues, cnp.ndarray x, cnp.ndarray y):
         cdef Run run = self.template
         cdef Py_ssize_t index
         for index in range(run.stage_count):
             run.weights[index] = cnp.PyArray_BYTES(weights[index])
+        cdef int first_operand = 0
+        for index in range(len(epilogues)):
+            if epilogues[index]:
+                run.epilogues[index] = <const Epilogue*><const char*>epilogues[index]
+                run.first_operands[index] = first_operand
+                first_operand += run.epilogues[index].operands
         run.x, run.y = batch_of(x, &self.x_form), batch_of(y, &self.y_form)
         run.output_size = cnp.PyArray_NBYTES(y)
         run.large_output = run.output_size >= LARGE_SHARED_OUTPUT
         run.tiles = batch_size(x, &self.x_form) * run.tiles_per_image
         run.traffic = cnp.PyArray_NBYTES(x) + run.output_size
-        if residual is not None:
-            run.residual = batch_of(residual, &self.y_form)
-            run.residual_size = self.residual_size
         return run
 
     cdef execute(self, Run* run, Py_ssize_t batch, Py_ssize_t threads):

@@ -15,7 +15,7 @@ cdef extern from "openmp.h" nogil:
 
 
 cdef enum:
-    MOST_OPERANDS = 16
+    MOST_OPERANDS = 2 + RUN_OPERANDS
     CONSTANT = -1  # in place of the index of a memory: the offset is the whole address
 
 
@@ -34,7 +34,7 @@ cdef struct Step:
     StepLoop loop  # or NULL for convolutions, which `run` describes
     const void* job
     Py_ssize_t scratch_size
-    Run run
+    Run run  # its operands lack their addresses
     Address operands[MOST_OPERANDS]
     Py_ssize_t operand_count
     Py_ssize_t tiles
@@ -65,7 +65,8 @@ cdef int run_step(const Step* step, Lane lane, Py_ssize_t first, Py_ssize_t end)
     cdef const Memory* memory
     cdef Py_ssize_t i
     cdef Run run
-    operands[0] = operands[1] = operands[2] = NULL
+    cdef Batch batches[RUN_OPERANDS]
+    operands[0] = operands[1] = NULL
     for i in range(step.operand_count):
         operands[i] = <char*>step.operands[i].offset
         if step.operands[i].memory != CONSTANT:
@@ -74,7 +75,10 @@ cdef int run_step(const Step* step, Lane lane, Py_ssize_t first, Py_ssize_t end)
     if step.loop == NULL:
         run = step.run
         run.x.image.data, run.y.image.data = operands[0], operands[1]
-        run.residual.image.data = operands[2]
+        for i in range(step.operand_count - 2):
+            batches[i] = run.operands[i]
+            batches[i].image.data = operands[2 + i]
+        run.operands = batches
         return execute_window(&run, first, end)
     cdef char* scratch = thread_scratch(step.scratch_size)
     if scratch == NULL:
@@ -185,13 +189,18 @@ cdef class ProgramExecutor:
         step.job, step.scratch_size = <const char*>job, scratch_size
         self.kept.append(job)
 
-    def add_layers(self, Executor executor, tuple weights, tuple slots, sharers):
-        """The slots are the input, the output and any residual."""
+    def add_layers(self, Executor executor, tuple weights, tuple epilogues, tuple slots, sharers):
+        """The slots are the input, the output and the operands of the epilogues."""
         cdef cnp.ndarray x = executor.read_input(stand_in(slots[0]))
         cdef cnp.ndarray y = executor.read_output(stand_in(slots[1]), len(x))
-        cdef Run run = executor.bind(weights, x, y, stand_in(slots[2]) if slots[2:] else None)
+        cdef Run run = executor.bind(weights, epilogues, x, y)
+        cdef bytearray memory = bytearray((len(slots) - 2) * sizeof(Batch))
+        cdef Batch* batches = <Batch*><char*>memory
+        for i, slot in enumerate(slots[2:]):
+            batches[i] = operand_of(stand_in(slot), executor.y_form)
+        run.operands = batches
         self.add(slots, run.tiles, sharers).run = run
-        self.kept += executor, weights
+        self.kept += executor, weights, epilogues, memory
 
     def add_gap(self):
         """For a step that Python runs, so that steps keep their numbers."""

@@ -2,6 +2,7 @@
 
 cdef enum:
     MOST_STAGES = 8
+    RUN_OPERANDS = MOST_STAGES * EPILOGUE_OPERANDS
 
 
 cdef struct Stage:  # one layer
@@ -17,32 +18,27 @@ cdef struct Stage:  # one layer
     Py_ssize_t held_offset
 
 
-cdef struct Batch:
-    Tensor image
-    Py_ssize_t step  # bytes between images
-
-
 cdef struct Run:  # a schedule, bound to its arrays
     const Stage* stages
     Py_ssize_t stage_count
     const Span* bands  # [band][stage]: the rows of each stage that a band of a fused block needs
     Py_ssize_t tiles_per_image
     Py_ssize_t scratch_size
-    Py_ssize_t residual_size  # bytes of further scratch, if a residual is added
     const char* weights[MOST_STAGES]
+    const Epilogue* epilogues[MOST_STAGES]
+    int first_operands[MOST_STAGES]
+    const Batch* operands  # of all the epilogues
     Py_ssize_t output_size
     Py_ssize_t traffic  # bytes of input and output
     Py_ssize_t tiles
     bint large_output
     Batch x
     Batch y
-    Batch residual
 
 
-cdef inline Tensor image_of(const Batch* batch, Py_ssize_t index) noexcept nogil:
-    cdef Tensor image = batch.image
-    image.data += index * batch.step
-    return image
+cdef inline void take_stage(const Run* run, Tile* tile, Py_ssize_t stage) noexcept nogil:
+    tile.job, tile.weights = &run.stages[stage].job, run.weights[stage]
+    tile.epilogue, tile.operands = run.epilogues[stage], run.operands + run.first_operands[stage]
 
 
 cdef inline Span joined(const Span* spans, Py_ssize_t count) noexcept nogil:
@@ -82,7 +78,7 @@ cdef inline Py_ssize_t take_tiles(
     if stage.joins_channels and channels_inside:
         count = min(stage.counts[2] - place.index[2], most)
     tile.x, tile.y = image_of(&run.x, place.image), image_of(&run.y, place.image)
-    tile.residual = image_of(&run.residual, place.image)
+    tile.image = place.image
     tile.rows = stage.spans[0][place.index[0]]
     tile.columns = stage.spans[1][place.index[1]]
     tile.channels = joined(stage.spans[2] + place.index[2], count)
@@ -101,8 +97,8 @@ cdef inline Py_ssize_t take_tiles(
 cdef void run_layer(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Run a layer's tiles. Each is set up a turn early, so the one before can prefetch for it."""
     cdef Place place = place_of(run.stages, first)
-    tile.job, tile.weights, tile.large_output = &run.stages.job, run.weights[0], run.large_output
-    tile.far = outgrows_core(run, end - first)
+    take_stage(run, tile, 0)
+    tile.far, tile.large_output = outgrows_core(run, end - first), run.large_output
     cdef Tile other = tile[0]
     cdef Tile* next = &other
     first += take_tiles(run, tile, &place, end - first)
@@ -143,14 +139,13 @@ cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
     for index in range(first, end):
         image, band = index // run.tiles_per_image, index % run.tiles_per_image
         tile.y = image_of(&run.x, image)
-        tile.residual.data, tile.next, tile.large_output = NULL, NULL, False
+        tile.image, tile.next, tile.large_output = image, NULL, False
         for s in range(run.stage_count):
             stage, needed, kept = run.stages + s, run.bands[band * run.stage_count + s], 0
-            tile.job, tile.weights, tile.x = &stage.job, run.weights[s], tile.y
-            tile.far = far and s in (0, run.stage_count - 1)
+            take_stage(run, tile, s)
+            tile.x, tile.far = tile.y, far and s in (0, run.stage_count - 1)
             if s == run.stage_count - 1:
-                tile.y, tile.residual = image_of(&run.y, image), image_of(&run.residual, image)
-                tile.large_output = run.large_output
+                tile.y, tile.large_output = image_of(&run.y, image), run.large_output
             else:
                 held, tile.y = tile.scratch + stage.held_offset, stage.held
                 tile.y.data = held - needed.start * tile.y.row
@@ -167,10 +162,10 @@ cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexce
     cdef Realigned realigned = Realigned(Span(0, 0), 0)
     if first == end:
         return 0
-    tile.scratch = thread_scratch(run.scratch_size + run.residual_size)
+    tile.scratch = thread_scratch(run.scratch_size)
     if tile.scratch == NULL:
         return 1
-    tile.residual_scratch, tile.realigned = tile.scratch + run.scratch_size, &realigned
+    tile.realigned = &realigned
     cdef uint64_t mode = get_float_mode()
     set_float_mode(PLAIN_FLOAT_MODE)
     if run.stage_count == 1:

@@ -4,7 +4,7 @@ loops.pyx is compiled once for each row of MODULES in planner/capabilities.py. T
 one of its tile loops with a Tile (job.pxd), and each of them goes through the same three parts:
 
     input array --load--> reals --register tile--> sums --store--> output array
-      in place if it is clean,      in vector         scale, clamp, curve, residual;
+      in place if it is clean,      in vector         scale, clamp, epilogue;
       or else through scratch       registers         through scratch if it must be
 
 simd/, simd.pxd   one-line vector primitives in C, and their declarations

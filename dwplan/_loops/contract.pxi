@@ -35,7 +35,7 @@ REPORT = {
         "circular": CIRCULAR,
         "symmetric": SYMMETRIC,
     },
-    "Curve": {"none": NO_CURVE, "hardswish": HARDSWISH, "silu": SILU},
+    "Opcode": OPCODES,
     "capabilities": {
         "VECTOR_BYTES": VECTOR_BYTES,
         "REGISTERS": REGISTERS,
@@ -62,6 +62,9 @@ REPORT = {
         "MOST_PIXELS": MOST_PIXELS,
         "MANY_SUMS": MANY_SUMS,
         "LINE_BYTES": LINE_ENTRIES * sizeof(Py_ssize_t),
+        "EPILOGUE_OPERANDS": EPILOGUE_OPERANDS,
+        "EPILOGUE_SOURCES": EPILOGUE_SOURCES,
+        "EPILOGUE_LENGTH": EPILOGUE_LENGTH,
         "STRIP_BY_1": STRIP_BY_1,
         "STRIP_BY_2": STRIP_BY_2,
         "STRIP_BY_2_16": STRIP_BY_2_16,
@@ -69,7 +72,7 @@ REPORT = {
         "STRIP_BY_3": STRIP_BY_3,
         "STRIP_BY_4": STRIP_BY_4,
     },
-    "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile)},
+    "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile), "Epilogue": sizeof(Epilogue)},
     "scratch structs": {
         "Chunk": sizeof(Chunk),
         "Product": sizeof(Product) + sizeof(addresses),  # and the gap between its tables

@@ -16,8 +16,10 @@ cdef enum Kind:  # the type of an element
 cdef enum PaddingMode:
     ZEROS, REFLECT, REPLICATE, CIRCULAR, SYMMETRIC
 
-cdef enum Curve:  # an activation that is not a clamp
-    NO_CURVE, HARDSWISH, SILU
+cdef enum:  # the most that an epilogue may have
+    EPILOGUE_OPERANDS = 4  # besides the layer's result
+    EPILOGUE_SOURCES = 24
+    EPILOGUE_LENGTH = 48
 
 
 cdef struct Axis:
@@ -56,7 +58,6 @@ cdef struct Job:
     bint always_store  # even clean output is better written from a compact copy
     bint always_load  # even clean input is worth a compact, aligned copy
     PaddingMode padding_mode
-    Curve curve
     bint scaled  # the packed weights hold a requantization scale after each bias
     bint clamped
     float clamp32[2]
@@ -84,6 +85,26 @@ cdef struct Tensor:  # one image, with strides in bytes
     bint swapped  # its bytes are in the other order
 
 
+cdef struct Batch:
+    Tensor image
+    Py_ssize_t step  # bytes between images
+
+
+cdef struct Instruction:  # of an elementwise program
+    unsigned char opcode
+    unsigned char a  # numbers of sources
+    unsigned char b
+
+
+cdef struct Epilogue:  # a program whose first source, and first accumulator, is a layer's result
+    int operands  # the sources that follow. Then come the numbers and the temporaries
+    int length
+    int number_count
+    int temporaries
+    Instruction program[EPILOGUE_LENGTH]
+    double numbers[EPILOGUE_SOURCES]
+
+
 cdef struct Realigned:  # which weights a window's scratch holds with their lanes moved
     Span channels
     Py_ssize_t lag
@@ -93,11 +114,12 @@ cdef struct Tile:
     const Job* job
     const char* weights
     char* scratch
-    char* residual_scratch  # as large as the result buffer
     Realigned* realigned
     Tensor x
     Tensor y
-    Tensor residual  # its data is NULL where there is none
+    const Epilogue* epilogue  # or NULL
+    const Batch* operands  # the epilogue's, each broadcast to the shape of the output
+    Py_ssize_t image  # its number in the batch
     Span rows
     Span columns
     Span channels
@@ -108,6 +130,12 @@ cdef struct Tile:
 
 
 ctypedef void (*TileLoop)(const Tile* tile) noexcept nogil
+
+
+cdef inline Tensor image_of(const Batch* batch, Py_ssize_t index) noexcept nogil:
+    cdef Tensor image = batch.image
+    image.data += index * batch.step
+    return image
 
 
 cdef inline Py_ssize_t item_size(Kind kind) noexcept nogil:

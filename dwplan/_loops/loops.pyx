@@ -1,7 +1,8 @@
 """The tile loops for one instruction set and one arithmetic. __init__.py has the overview."""
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport M_LOG2E
+from libc.float cimport FLT_MIN
+from libc.math cimport INFINITY, M_LN2, M_LOG2E, M_SQRT1_2, M_SQRT2, NAN
 from libc.stdint cimport (
     INT32_MAX, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
 )
@@ -14,6 +15,9 @@ include "tile/geometry.pxi"
 include "tile/elements.pxi"
 include "tile/transfer.pxi"
 include "tile/load.pxi"
+include "steps/functions.pxi"
+include "steps/interpreter.pxi"
+include "tile/epilogue.pxi"
 include "tile/store.pxi"
 include "tile/lookahead.pxi"
 include "direct/realign.pxi"

@@ -43,11 +43,7 @@ def check_loops(report: Report, arithmetic: Arithmetic, executor: Report) -> Non
 
 
 def check_steps(report: Report, module: str) -> None:
-    # Imported here, so that programs which run only layers never load the planner of steps.
-    from dwplan.planner.steps.compiler import Opcode
-
-    opcodes = {opcode.name: opcode.value for opcode in Opcode}
-    expected = {"Opcode": opcodes, "constants": sizes.STEP_CONSTANTS}
+    expected = {"Opcode": job.ENUMERATIONS["Opcode"], "constants": sizes.STEP_CONSTANTS}
     _raise_on(f"the module {module}", list(_differences(report, expected)))
 
 

@@ -27,14 +27,23 @@ class Algorithm(IntEnum):
     UNFOLD = auto()
 
 
-CURVES = (None, "hardswish", "silu")
+# In the order of the interpreter's Opcode, which contract.py checks. For the accumulator x and
+# sources a and b, the last three are x * a + b, x + a * b, and x held between a and b (not NaN).
+Opcode = IntEnum(
+    "Opcode",
+    """load save
+    negative absolute floor ceil sqrt exp log erf tanh sigmoid silu hardswish gelu
+    add subtract subtract_from multiply divide divide_into maximum minimum prelu
+    multiply_add add_product clamp""",
+    start=0,
+)
 _KINDS = ("f2", "f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "b1")
 
 ENUMERATIONS = {
     "Algorithm": {algorithm.name: algorithm.value for algorithm in Algorithm},
     "Kind": {np.dtype(code).name: number for number, code in enumerate(_KINDS)},
     "PaddingMode": {str(mode): number for number, mode in enumerate(PADDING_MODES)},
-    "Curve": {curve or "none": number for number, curve in enumerate(CURVES)},
+    "Opcode": {opcode.name: opcode.value for opcode in Opcode},
 }
 
 

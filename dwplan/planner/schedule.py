@@ -50,7 +50,7 @@ class Layer:
     def job(self) -> dict[str, Any]:
         """The Job struct of job.pxd."""
         problem, offer, quantization = self.problem, self.offer, self.problem.quantization
-        low, high, curve = problem.activation
+        low, high, _ = problem.activation
         output_zero = 0
         if quantization is not None and quantization.output is not None:
             output_zero = quantization.output[1]
@@ -68,7 +68,6 @@ class Layer:
             "always_store": offer.always_store,
             "always_load": offer.always_load,
             "padding_mode": PADDING_MODES.index(problem.padding_mode),
-            "curve": job.CURVES.index(curve),
             "scaled": is_scaled(problem),
             "clamped": (low, high) != (-math.inf, math.inf),
             "clamp32": (low, high),
@@ -114,7 +113,6 @@ class Schedule:
         self.output_dtype = layers[-1].problem.output_dtype
         self.cost = sum(layer.offer.cost for layer in layers)
         self.scratch_size = max(layer.scratch_size for layer in layers)
-        self.residual_size = padded_size(layers[-1].offer.buffers.result)  # if a run adds one
         self.held = []
         for index, layer in enumerate(layers[:-1]):
             problem, element = layer.problem, layer.problem.output_dtype

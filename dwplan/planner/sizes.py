@@ -27,6 +27,11 @@ STRIP_BY_3 = 8
 STRIP_BY_4 = 6
 MOST_PIXELS = 10  # in any of them
 
+# Limits of an epilogue.
+EPILOGUE_OPERANDS = 4  # besides the layer's result
+EPILOGUE_SOURCES = 24  # each has room on the stack
+EPILOGUE_LENGTH = 48  # instructions
+
 # Limits of the loops of steps.
 ACCUMULATOR = 8  # vectors that an elementwise program works on at once
 MOST_INPUTS = 8  # of such a program
@@ -54,6 +59,9 @@ CONSTANTS = {
     "MOST_PIXELS": MOST_PIXELS,
     "MANY_SUMS": MANY_SUMS,
     "LINE_BYTES": LINE_BYTES,
+    "EPILOGUE_OPERANDS": EPILOGUE_OPERANDS,
+    "EPILOGUE_SOURCES": EPILOGUE_SOURCES,
+    "EPILOGUE_LENGTH": EPILOGUE_LENGTH,
     "STRIP_BY_1": STRIP_BY_1,
     "STRIP_BY_2": STRIP_BY_2,
     "STRIP_BY_2_16": STRIP_BY_2_16,

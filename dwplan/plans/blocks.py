@@ -9,6 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from dwplan.cpu import executors
+from dwplan.cpu.epilogues import RESIDUAL, epilogue_of
 from dwplan.planner import describe, fusion
 from dwplan.plans.layer import LayerPlan
 from dwplan.plans.plan import CpuPlan, Plan
@@ -88,8 +89,15 @@ class BlockPlan(CpuPlan):
         self._layers, self._residual = layers, residual
         self._schedules = fusion.plan_chain([layer._layer for layer in layers])
         packed = (layer._packed[0] for layer in layers)
-        *self._earlier, (self._executor, self._packed) = (
-            (executors.bind(schedule), tuple(next(packed) for _ in schedule.layers))
+        epilogues = [layer._epilogues[0] for layer in layers]
+        if residual:
+            epilogues[-1] = epilogue_of(problems[-1].activation, RESIDUAL, 1)
+        *self._earlier, (self._executor, self._packed, self._epilogues) = (
+            (
+                executors.bind(schedule),
+                tuple(next(packed) for _ in schedule.layers),
+                tuple(epilogues.pop(0) for _ in schedule.layers),
+            )
             for schedule in self._schedules
         )
         # Bytes per image of the tensors that are written to memory between schedules.
@@ -110,17 +118,15 @@ class BlockPlan(CpuPlan):
         return self.n_threads * self._scratch_size() + self._batch * self._between
 
     def _scratch_size(self) -> int:
-        last = self._schedules[-1]
-        sizes = [schedule.scratch_size for schedule in self._schedules]
-        return max(*sizes, last.scratch_size + last.residual_size * self._residual)
+        return max(schedule.scratch_size for schedule in self._schedules)
 
     def run(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
         threads = self._asked_threads if n_threads is None else thread_count(n_threads)
         between = source = x if type(x) is np.ndarray else arguments.array("x", x)
-        for executor, packed in self._earlier:
-            between = executor.run(packed, between, None, threads)
+        for executor, packed, epilogues in self._earlier:
+            between = executor.run(packed, between, None, threads, epilogues)
         residual = source if self._residual else None
-        return self._executor.run(self._packed, between, out, threads, residual)
+        return self._executor.run(self._packed, between, out, threads, self._epilogues, residual)
 
     __call__ = run
 
@@ -134,10 +140,12 @@ class BlockPlan(CpuPlan):
             start, stop = start - images.start * tiles, stop - images.start * tiles
         # Windows cannot wait for each other, so each runs the unfused layers on its own images.
         between = source
-        for executor, packed in self._earlier:
-            between = executor.run(packed, between, None, 1)
+        for executor, packed, epilogues in self._earlier:
+            between = executor.run(packed, between, None, 1, epilogues)
         residual = source if self._residual else None
-        self._executor.run_tiles(self._packed, between, target, start, stop, residual)
+        self._executor.run_tiles(
+            self._packed, between, target, start, stop, self._epilogues, residual
+        )
 
     def with_weights(self, weights: Any, bias: Any = None) -> Plan:
         count = len(self._layers)

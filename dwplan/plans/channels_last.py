@@ -57,6 +57,7 @@ def executor_like(executor: Executor) -> Executor | None:
 def run(
     executor: Executor,
     packed: tuple[Array, ...],
+    epilogues: tuple[bytes | None, ...],
     problem: Problem,
     x: Array,
     out: Any,
@@ -67,9 +68,9 @@ def run(
     last = (*range(first), *range(first + 1, x.ndim), first)
     if out is None:
         back = (*range(first), x.ndim - 1, *range(first, x.ndim - 1))
-        return executor.run(packed, x.transpose(last), None, threads).transpose(back)
+        return executor.run(packed, x.transpose(last), None, threads, epilogues).transpose(back)
     target = operands.view_output(out)
     operands.check_output(problem.output_shape(batch), problem.output_dtype, target)
-    executor.run(packed, x.transpose(last), target.transpose(last), threads)
+    executor.run(packed, x.transpose(last), target.transpose(last), threads, epilogues)
     result: Array = out
     return result

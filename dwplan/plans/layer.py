@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from dwplan._kernels import Executor
 from dwplan.cpu import executors
+from dwplan.cpu.epilogues import epilogue_of
 from dwplan.planner import describe
 from dwplan.planner.windows import Window
 from dwplan.plans import channels_last
@@ -38,6 +39,7 @@ class LayerPlan(CpuPlan):
         super().__init__((problem,), input_shape, n_threads)
         self._executor = executors.layer_executor(problem, weights.facts(problem), strategy)
         (self._layer,) = self._executor.schedule.layers
+        self._epilogues = (epilogue_of(problem.activation),)
         # A plan for one run packs once it sees the strides of x, which decide the schedule.
         self._packed = () if type(weights) is BorrowedWeights else self._pack(self._executor)
 
@@ -66,14 +68,17 @@ class LayerPlan(CpuPlan):
         threads = self._asked_threads if n_threads is None else thread_count(n_threads)
         problem = self._layer.problem
         if channels_last.applies(problem, x) and self._channels_last:
-            return channels_last.run(*self._channels_last, problem, x, out, threads)
-        return self._executor.run(self._packed or self._pack(self._executor), x, out, threads)
+            return channels_last.run(
+                *self._channels_last, self._epilogues, problem, x, out, threads
+            )
+        packed = self._packed or self._pack(self._executor)
+        return self._executor.run(packed, x, out, threads, self._epilogues)
 
     __call__ = run
 
     def run_window(self, x: Any, out: Any, thread_id: SupportsIndex) -> None:
-        source, target, window = self._read_window(x, out, thread_id)
-        self._executor.run_tiles(self._packed, source, target, window.start, window.stop)
+        source, target, (start, stop, _) = self._read_window(x, out, thread_id)
+        self._executor.run_tiles(self._packed, source, target, start, stop, self._epilogues)
 
     def with_weights(self, weights: Any, bias: Any = None) -> Plan:
         return lasting_plan(self._recipe.with_weights(weights, bias))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dwplan.cpu import executors
 from dwplan.planner import fusion
@@ -12,12 +13,17 @@ from dwplan.spec.problem import Problem
 from dwplan.spec.slots import Slot
 
 
+class BoundEpilogue(NamedTuple):
+    packed: bytes | None
+    operands: Sequence[Slot] = ()  # each with the shape of its layer's result
+
+
 def bind_layers(
     layers: Sequence[tuple[Problem, Weights]],
     strategy: str | None,
     x: Slot,
     y: Slot,
-    residual: Slot | None = None,
+    epilogues: Sequence[BoundEpilogue],
 ) -> list[LayersStep]:
     """The slots are (N, H, W, C) whatever the layout, which is that of the tensors between."""
     layout = layers[0][0].layout
@@ -30,14 +36,15 @@ def bind_layers(
     )
 
     axes = layout.from_nhwc((0, 1, 2, 3))
-    ends = tuple(slot.transpose(axes) for slot in (y, residual) if slot)
     steps: list[LayersStep] = []
-    x = x.transpose(axes)
+    x, done = x.transpose(axes), 0
     for executor in alone:
-        schedule, results = executor.schedule, ends
+        schedule, result = executor.schedule, y.transpose(axes)
         if len(steps) < len(alone) - 1:
-            results = (Slot.new(schedule.output_shape(x.shape[0]), schedule.output_dtype),)
+            result = Slot.new(schedule.output_shape(x.shape[0]), schedule.output_dtype)
         weights = tuple(next(packed) for _ in schedule.layers)
-        steps.append(LayersStep(executor, weights, (x, *results)))
-        x = results[0]
+        own = epilogues[done : done + len(weights)]
+        operands = (x, result, *(slot.transpose(axes) for each in own for slot in each.operands))
+        steps.append(LayersStep(executor, weights, tuple(each.packed for each in own), operands))
+        x, done = result, done + len(weights)
     return steps

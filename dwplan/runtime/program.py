@@ -63,7 +63,9 @@ class Program:
 
     def _bind(self, step: Step, sharers: int) -> None:
         if isinstance(step, LayersStep):
-            self._executor.add_layers(step.executor, step.weights, step.operands, sharers)
+            self._executor.add_layers(
+                step.executor, step.weights, step.epilogues, step.operands, sharers
+            )
         elif isinstance(step, NumpyStep):
             self._executor.add_gap()
         else:

@@ -18,7 +18,8 @@ class LayersStep(NamedTuple):
 
     executor: Executor
     weights: tuple[Array, ...]
-    operands: tuple[Slot, ...]  # the input, the output and any residual
+    epilogues: tuple[bytes | None, ...]
+    operands: tuple[Slot, ...]  # the input, the output, and the operands of the epilogues
 
     @property
     def cycles(self) -> float:

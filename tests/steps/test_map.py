@@ -7,8 +7,9 @@ import pytest
 from step_runs import FLOATS, random_floats, result_in_any_layout, run
 from support import assert_same_bits, poisoned
 
+from dwplan.planner.job import Opcode
 from dwplan.planner.steps import map_steps
-from dwplan.planner.steps.compiler import Opcode, compiled
+from dwplan.planner.steps.compiler import compiled
 from dwplan.spec.expression import FUNCTIONS, Operand, apply, evaluate
 from dwplan.spec.slots import Slot
 

@@ -119,9 +119,7 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
     cdef Source source = source_of(tile)
     cdef Tensor result = result_of(tile, False)
     cdef bint in_place = reads_channels_in_place(tile, &source)
-    if not may_use_scratch and not (
-        in_place and result.data == outputs_in(tile, tile.y).data and tile.residual.data == NULL
-    ):
+    if not may_use_scratch and not (in_place and result.data == outputs_in(tile, tile.y).data):
         return False
     cdef Py_ssize_t plane = 0 if in_place else load_channels(tile, &source)
     cdef Py_ssize_t i, j, planes = job.depth if job.direct.turns == 1 else 1

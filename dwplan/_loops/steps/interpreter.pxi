@@ -4,7 +4,7 @@
 cdef enum:
     ACCUMULATOR = 8  # vectors: enough to hide the dispatch, and half of the smallest register file
 
-# The planner's names, with a prefix to tell them from Curve's. cpdef lets REPORT list them.
+# The planner's names, with a prefix. cpdef lets Python list them.
 cpdef enum Opcode:
     OP_LOAD, OP_SAVE
     OP_NEGATIVE, OP_ABSOLUTE, OP_FLOOR, OP_CEIL, OP_SQRT, OP_EXP, OP_LOG, OP_ERF, OP_TANH
@@ -13,21 +13,17 @@ cpdef enum Opcode:
     OP_MAXIMUM, OP_MINIMUM, OP_PRELU
     OP_MULTIPLY_ADD, OP_ADD_PRODUCT, OP_CLAMP
 
-
-cdef struct Instruction:
-    uint8_t opcode
-    uint8_t a  # numbers of sources
-    uint8_t b
+OPCODES = {opcode.name.removeprefix("OP_").lower(): opcode.value for opcode in Opcode}
 
 
-cdef struct Source:  # vector i at a position is at data + position * pace + i * step
+cdef struct Vectors:  # of a source: vector i at a position is at data + position * pace + i * step
     char* data
     Py_ssize_t pace
     Py_ssize_t step
 
 
-cdef struct Cursor:  # goes through a source's vectors at one position
-    const Source* source
+cdef struct Reader:  # goes through a source's vectors at one position
+    const Vectors* source
     Py_ssize_t position
     int vector
     char* address
@@ -35,37 +31,41 @@ cdef struct Cursor:  # goes through a source's vectors at one position
 
 
 cdef inline void set_up_sources(
-    Source* sources, const double* numbers, int count, int temporaries, char* scratch
+    Vectors* sources, const double* numbers, int count, int temporaries, char* scratch
 ) noexcept nogil:
     """The sources that follow the operands: the numbers, and then the temporaries."""
     cdef int i
     for i in range(count):
-        sources[i] = Source(scratch, 0, 0)
+        sources[i] = Vectors(scratch, 0, 0)
         vstore(scratch, vsplat(numbers[i]))
         scratch += VECTOR_BYTES
     for i in range(temporaries):
-        sources[count + i] = Source(scratch + i * ACCUMULATOR * VECTOR_BYTES, 0, VECTOR_BYTES)
+        sources[count + i] = Vectors(scratch + i * ACCUMULATOR * VECTOR_BYTES, 0, VECTOR_BYTES)
 
 
-cdef inline char* seek(Cursor* cursor, int i) noexcept nogil:
+cdef inline Reader reader_of(const Vectors* source, Py_ssize_t position) noexcept nogil:
+    return Reader(source, position, 0, NULL, 0)
+
+
+cdef inline char* seek(Reader* reader, int i) noexcept nogil:
     """The address of vector i, for rising i. An i may repeat, as it does in a macro's argument.
 
     The source is first read here, so that an opcode pays only for the arguments that it has.
     """
     if i == 0:
-        cursor.address = cursor.source.data + cursor.position * cursor.source.pace
-        cursor.step = cursor.source.step
-    elif i > cursor.vector:
-        cursor.address = advance(cursor.address, cursor.step)
-    cursor.vector = i
-    return cursor.address
+        reader.address = reader.source.data + reader.position * reader.source.pace
+        reader.step = reader.source.step
+    elif i > reader.vector:
+        reader.address = advance(reader.address, reader.step)
+    reader.vector = i
+    return reader.address
 
 
-cdef inline vec read(Cursor* cursor, int i) noexcept nogil:
-    return vload(seek(cursor, i))
+cdef inline vec read(Reader* reader, int i) noexcept nogil:
+    return vload(seek(reader, i))
 
 
-cdef inline void execute(Opcode opcode, vec* x, Cursor a, Cursor b) noexcept nogil:
+cdef inline void execute(Opcode opcode, vec* x, Reader a, Reader b) noexcept nogil:
     """Each branch has its own loop, so that one dispatch serves the whole accumulator x."""
     cdef int i
     if opcode == OP_LOAD:
@@ -155,11 +155,11 @@ cdef inline void execute(Opcode opcode, vec* x, Cursor a, Cursor b) noexcept nog
 
 
 cdef inline void interpret(
-    const Instruction* program, int length, const Source* sources, Py_ssize_t position, vec* x
+    const Instruction* program, int length, const Vectors* sources, Py_ssize_t position, vec* x
 ) noexcept nogil:
     cdef int i
-    cdef Cursor a, b
+    cdef Reader a, b
     for i in range(length):
-        a = Cursor(sources + program[i].a, position, 0, NULL, 0)
-        b = Cursor(sources + program[i].b, position, 0, NULL, 0)
+        a = reader_of(sources + program[i].a, position)
+        b = reader_of(sources + program[i].b, position)
         execute(<Opcode>program[i].opcode, x, a, b)

@@ -19,7 +19,7 @@ cdef struct MapJob:
 
 
 cdef void map_run(
-    const Instruction* program, int length, const Source* sources, char* y, Py_ssize_t count
+    const Instruction* program, int length, const Vectors* sources, char* y, Py_ssize_t count
 ) noexcept nogil:
     """The last pass moves back to end with the run, unless the accumulator is longer."""
     cdef vec accumulator[ACCUMULATOR]
@@ -34,7 +34,7 @@ cdef void map_run(
 
 
 cdef inline void map_tile(
-    const MapJob* job, char** operands, const Place* place, Source* sources, Part* held,
+    const MapJob* job, char** operands, const Place* place, Vectors* sources, Part* held,
     char* scratch,
 ) noexcept nogil:
     """`held` is what each input's buffer holds, so that a per-channel input is repeated once."""
@@ -44,7 +44,7 @@ cdef inline void map_tile(
     cdef bint too_short = count < ACCUMULATOR * LANES
     for i in range(job.inputs):
         x = part_at(place, &job.layouts[i], operands[i])
-        sources[i] = Source(x.data, REAL_BYTES, VECTOR_BYTES)
+        sources[i] = Vectors(x.data, REAL_BYTES, VECTOR_BYTES)
         if too_short or not is_dense(x):
             sources[i].data = scratch
             if not same_part(x, held[i]):
@@ -65,7 +65,7 @@ cdef void map_loop(
 ) noexcept nogil:
     cdef const MapJob* job = <const MapJob*>settings
     cdef Place place = place_of(&job.grid, first)
-    cdef Source sources[MOST_SOURCES]
+    cdef Vectors sources[MOST_SOURCES]
     cdef Part held[MOST_INPUTS]
     cdef Py_ssize_t _
     memset(held, 0, job.inputs * sizeof(Part))

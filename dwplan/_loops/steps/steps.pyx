@@ -71,7 +71,7 @@ def rows_job(RowsJob job):
 
 # What this module was built with. planner/contract.py compares it with what the planner expects.
 REPORT = {
-    "Opcode": {opcode.name.removeprefix("OP_").lower(): opcode.value for opcode in Opcode},
+    "Opcode": OPCODES,
     "constants": {
         "ACCUMULATOR": ACCUMULATOR,
         "MOST_INPUTS": MOST_INPUTS,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dwplan.cpu.epilogues import RESIDUAL, epilogue_of
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
 from dwplan.graph.ops.elementwise import Elementwise
@@ -16,7 +17,7 @@ from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide, misfit
 from dwplan.plans.weights import Weights
 from dwplan.runtime.arena import Arenas
-from dwplan.runtime.layers import bind_layers
+from dwplan.runtime.layers import BoundEpilogue, bind_layers
 from dwplan.runtime.program import Context, Program
 from dwplan.runtime.steps import LayersStep
 from dwplan.spec.activation import IDENTITY, Activation
@@ -210,7 +211,11 @@ class Convolution(Op):
             height, width, dtype = problem.rows.out_size, problem.columns.out_size, y.dtype
         # The rows of a matrix may be a batch, on whose size no choice of strategy may depend.
         strategy = None if self.filters[0].slides else "pointwise"
-        return bind_layers(layers, strategy, source, target, residual)
+        epilogues = [BoundEpilogue(epilogue_of(each.activation)) for each in self.filters]
+        if residual:
+            packed = epilogue_of(self.filters[-1].activation, RESIDUAL, 1)
+            epilogues[-1] = BoundEpilogue(packed, [residual])
+        return bind_layers(layers, strategy, source, target, epilogues)
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, *others: Tensor) -> bool:
         result = Sized(self._shapes(x.shape)[-1])

@@ -10,8 +10,8 @@ from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.reductions import Reduce
 from dwplan.graph.passes.activations import name_activations, remembered
 from dwplan.graph.values import Graph, Node
+from dwplan.planner.job import Opcode
 from dwplan.planner.sizes import MOST_INPUTS
-from dwplan.planner.steps.compiler import Opcode
 from dwplan.spec.expression import Apply, Expression, Operand, substitute, terms
 
 _MOST_TERMS = 48  # counting repeats, so that all work on one expression takes bounded time

@@ -9,25 +9,15 @@ from __future__ import annotations
 import functools
 import math
 from collections import Counter
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from dwplan.planner.job import Opcode
 from dwplan.planner.sizes import MOST_SOURCES
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Apply, Expression, Operand
 
-# In the order of the interpreter's Opcode, which contract.py checks. For the accumulator x and
-# sources a and b, the last three are x * a + b, x + a * b, and x held between a and b (not NaN).
-Opcode = IntEnum(
-    "Opcode",
-    """load save
-    negative absolute floor ceil sqrt exp log erf tanh sigmoid silu hardswish gelu
-    add subtract subtract_from multiply divide divide_into maximum minimum prelu
-    multiply_add add_product clamp""",
-    start=0,
-)
 # The function that gives the same result with its first two arguments exchanged.
 EXCHANGED = {"subtract": "subtract_from", "divide": "divide_into"} | {
     name: name for name in ("add", "multiply", "maximum", "minimum", "multiply_add")
