@@ -35,7 +35,8 @@ class GraphBuilder:
 
     def constant(self, data: Any, dtype: Type | type | None = None) -> Value:
         """An array is not copied, so nobody may change it afterwards."""
-        array = np.require(np.asarray(data, dtype), requirements=("C", "A"))
+        array = np.asarray(data, dtype, "C")
+        array = array if array.flags.aligned else array.copy()
         self._budget += FOLDING_BUDGET_PER_ELEMENT * array.size
         return Value(array.dtype, array.shape, data=array)
 

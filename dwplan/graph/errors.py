@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class UnsupportedModelError(ValueError):
     """The model may be valid, but it needs something that dwplan lacks.
@@ -17,12 +14,17 @@ class UnsupportedModelError(ValueError):
     """
 
 
-@contextmanager
-def blaming(culprit: object) -> Iterator[None]:
+class blaming:
     """Turn NumPy's and the planner's complaints into one that says where in the model it arose."""
-    try:
-        yield
-    except UnsupportedModelError as error:
-        raise UnsupportedModelError(f"{culprit}: {error}") from None
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{culprit}: {error}") from error
+
+    def __init__(self, culprit: object) -> None:
+        self._culprit = culprit
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, UnsupportedModelError):
+            raise UnsupportedModelError(f"{self._culprit}: {error}") from None
+        if isinstance(error, (ArithmeticError, LookupError, TypeError, ValueError)):
+            raise ValueError(f"{self._culprit}: {error}") from error

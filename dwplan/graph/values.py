@@ -12,7 +12,7 @@ import numpy as np
 from dwplan.graph.ops.op import Op, Value
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Node:
     op: Op
     inputs: tuple[Value, ...]

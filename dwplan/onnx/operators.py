@@ -5,8 +5,6 @@ so one parameter serves an attribute that later opsets turned into an input. A `
 values that an attribute may take.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias

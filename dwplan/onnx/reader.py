@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import graphlib
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -18,9 +16,10 @@ from dwplan.graph.errors import UnsupportedModelError, blaming
 from dwplan.graph.model import Model, compile_graph
 from dwplan.graph.ops.op import Type, Value
 from dwplan.graph.values import Port
+from dwplan.onnx.nodes import DEFAULT_DOMAINS, Call, in_order, read_calls
 from dwplan.onnx.operators import OPERATORS
 from dwplan.onnx.signatures import signature_of
-from dwplan.onnx.support import DEFAULT_DOMAINS, unsupported, used_names
+from dwplan.onnx.support import unsupported
 from dwplan.onnx.tensors import attribute_value, read_tensor
 from dwplan.spec import arguments
 
@@ -62,11 +61,8 @@ def load(source: Source, n_threads: int | None = None) -> Model:
     title = path or "the model"
     try:
         model = _parse(path.read_bytes() if path else source)
-        opset = _opset(model)
-        if missing := sorted(set(unsupported(model.graph, opset))):
-            raise UnsupportedModelError(f"dwplan lacks what {title} needs: {'; '.join(missing)}")
         with np.errstate(all="ignore"):
-            return _convert(model, opset or 0, path, n_threads)
+            return _convert(model, path, n_threads)
     except UnsupportedModelError:
         raise
     except (DecodeError, ValueError) as error:
@@ -87,29 +83,37 @@ def _opset(model: onnx.ModelProto) -> int | None:
     return next((o.version for o in model.opset_import if o.domain in DEFAULT_DOMAINS), None)
 
 
-def _convert(model: onnx.ModelProto, opset: int, path: Path | None, n_threads: int | None) -> Model:
-    graph, builder, used = model.graph, GraphBuilder(), used_names(model.graph)
+def _convert(model: onnx.ModelProto, path: Path | None, n_threads: int | None) -> Model:
+    graph, builder, opset, calls = (
+        model.graph,
+        GraphBuilder(),
+        _opset(model),
+        read_calls(model.graph.node),
+    )
+    used = {name for call in calls for name in call.inputs if name} | {p.name for p in graph.output}
+    if missing := sorted(set(unsupported(graph, calls, used, opset))):
+        raise UnsupportedModelError(
+            f"dwplan lacks what {path or 'the model'} needs: {'; '.join(missing)}"
+        )
+
     values = {t.name: builder.constant(read_tensor(t, path)) for t in graph.initializer}
     inputs = [port for port in graph.input if port.name not in values]
-    made = [name for node in graph.node for name in node.output if name]
+    made = [name for call in calls for name in call.outputs if name]
     names = [*values, *(port.name for port in inputs), *made]
     if len(set(names)) < len(names):
         raise ValueError("two of its tensors have one name")
     if undefined := used.difference(names):
         raise ValueError(f"nothing makes the tensors {sorted(undefined, key=str)}")
     values |= {port.name: builder.input(*_declared(port)) for port in inputs}
-
-    for node in _in_order(graph.node):
-        if not used.isdisjoint(node.output):
-            builder.origin = f"{node.op_type} node that makes {node.output[0]!r}"
-            attributes = {a.name: attribute_value(a, path) for a in node.attribute}
+    for call in in_order(calls):
+        if not used.isdisjoint(call.outputs):
+            builder.origin = str(call)
             with blaming(builder.origin):
                 results = _translate(
-                    builder, node, list(map(values.get, node.input)), attributes, opset
+                    builder, call, list(map(values.get, call.inputs)), opset or 0, path
                 )
-            values |= {
-                name: value for name, value in zip(node.output, results, strict=False) if name
-            }
+            values.update(zip(call.outputs, results, strict=False))
+            values.pop("", None)
 
     results = [values[port.name] for port in graph.output]
     outputs = [
@@ -122,36 +126,21 @@ def _convert(model: onnx.ModelProto, opset: int, path: Path | None, n_threads: i
 
 
 def _translate(
-    builder: GraphBuilder,
-    node: onnx.NodeProto,
-    inputs: list[Value | None],
-    attributes: dict[str, Any],
-    opset: int,
+    builder: GraphBuilder, call: Call, inputs: list[Value | None], opset: int, path: Path | None
 ) -> list[Value]:
     """It spells out what an old opset meant, so that no translation needs to know the opset."""
-    name = node.op_type
-    implied: dict[str, Any] = {}
+    name, count = call.operator, len(call.outputs)
+    attributes = {key: attribute_value(value, path) for key, value in call.attributes.items()}
     if name == "Upsample" or (name == "Resize" and opset < 11):
         name, inputs = "Resize", [inputs[0], None, inputs[1]]
-        implied = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
+        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
     elif name == "Softmax" and opset < 13:
-        implied = {"axis": 1, "_onwards": True}
-    elif name == "Split" and attributes.setdefault("num_outputs", len(node.output)) != len(
-        node.output
-    ):
-        raise ValueError(f"num_outputs is not its {len(node.output)} outputs")
-    signature_of(name).check(inputs, node.attribute)
-    results = OPERATORS[name](builder, *inputs, **implied | attributes)
+        attributes = {"axis": 1, "_onwards": True} | attributes
+    elif name == "Split" and attributes.setdefault("num_outputs", count) != count:
+        raise ValueError(f"num_outputs is not its {count} outputs")
+    signature_of(name).check(inputs, call.attributes)
+    results = OPERATORS[name](builder, *inputs, **attributes)
     return results if isinstance(results, list) else [results]
-
-
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
-    """The file's order if it is valid, since it tends to use each tensor while that is cached."""
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {i: [makers[name] for name in n.input if name in makers] for i, n in enumerate(nodes)}
-    if all(earlier < index for index in needs for earlier in needs[index]):
-        return nodes
-    return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
 
 
 def _declared(port: onnx.ValueInfoProto) -> tuple[Type, tuple[int | str, ...] | None]:

@@ -6,10 +6,10 @@ They stand in for onnx's checker, whose first use takes as long as loading a sma
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from onnx import AttributeProto
 
@@ -32,24 +32,20 @@ class Signature(NamedTuple):
     required: int  # inputs; a variadic operator requires all that it is given
     is_variadic: bool
 
-    def check(self, inputs: Sequence[object], attributes: Sequence[AttributeProto]) -> None:
+    def check(self, inputs: Sequence[object], attributes: Mapping[str, AttributeProto]) -> None:
         """The call itself finds too few or too many inputs."""
         if None in (inputs if self.is_variadic else inputs[: self.required]):
             raise ValueError("it leaves out an input that it needs")
-        for attribute in attributes:
-            if attribute.type not in self.types[attribute.name]:
-                raise ValueError(f"its attribute {attribute.name} has the wrong type")
+        for name, attribute in attributes.items():
+            if attribute.type not in self.types[name]:
+                raise ValueError(f"its attribute {name} has the wrong type")
 
 
 @cache
 def signature_of(operator: str) -> Signature:
-    function = OPERATORS[operator]
-    hints, (_, *parameters) = (
-        get_type_hints(function),
-        inspect.signature(function).parameters.values(),
-    )
+    _, *parameters = inspect.signature(OPERATORS[operator]).parameters.values()
     # A name with an underscore is for the reader, and not for files.
-    hints = {p.name: hints[p.name] for p in parameters if not p.name.startswith("_")}
+    hints = {p.name: p.annotation for p in parameters if not p.name.startswith("_")}
     return Signature(
         {name: types for name, hint in hints.items() if (types := set(_attribute_types(hint)))},
         {name: get_args(hint) for name, hint in hints.items() if get_origin(hint) is Literal},

@@ -15,10 +15,13 @@ from dwplan.spec.arguments import Array
 
 
 def attribute_value(attribute: AttributeProto, model_path: Path | None) -> Any:
+    kind = attribute.type
+    if kind == AttributeProto.INTS:  # the commonest, and slow to reach in the helper
+        return attribute.ints[:]
+    if kind == AttributeProto.TENSOR:
+        return read_tensor(attribute.t, model_path)
     value = helper.get_attribute_value(attribute)
-    if isinstance(value, TensorProto):
-        return read_tensor(value, model_path)
-    return value.decode() if isinstance(value, bytes) else value
+    return value.decode() if kind == AttributeProto.STRING else value
 
 
 def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:

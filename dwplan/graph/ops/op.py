@@ -18,9 +18,9 @@ Type: TypeAlias = np.dtype[Any]
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Value:
-    """A tensor, as far as it is known before any input is."""
+    """A tensor, as far as it is known before any input is. Nothing changes it."""
 
     dtype: Type
     shape: tuple[int | str, ...] | None = None  # an axis of any size is a string
