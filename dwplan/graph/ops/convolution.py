@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dwplan.cpu.epilogues import RESIDUAL, epilogue_of
+from dwplan.cpu.epilogues import RESIDUAL, RESULT, epilogue_of
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
 from dwplan.graph.ops.elementwise import Elementwise
@@ -22,12 +22,15 @@ from dwplan.runtime.program import Context, Program
 from dwplan.runtime.steps import LayersStep
 from dwplan.spec.activation import IDENTITY, Activation
 from dwplan.spec.arguments import Array
-from dwplan.spec.expression import Operand, apply
+from dwplan.spec.expression import Operand, apply, terms
 from dwplan.spec.layouts import LAYOUTS
 from dwplan.spec.problem import Options, Problem, make_problem
 from dwplan.spec.slots import Shape, Slot
 
-_RESIDUALS = apply("add", Operand(0), Operand(1)), apply("add", Operand(1), Operand(0))
+T = TypeVar("T")
+
+_RESIDUALS = RESIDUAL, apply("add", Operand(1), RESULT)
+_ONLY_FLOAT32 = {"log", "erf", "gelu"}  # functions whose compiled forms are no more precise
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class Filter:
     slides: tuple[Slide, ...]
     padding_mode: str = "zeros"
     activation: Activation = IDENTITY
+    epilogue: Elementwise | None = None  # of the activation's result, and of so many more operands:
+    operands: int = 0
 
     @classmethod
     def of(
@@ -113,6 +118,14 @@ class Filter:
         shape = options.layout.from_nhwc((1, height, width, self.channels))
         return make_problem(shape, dtype, self.weights.shape, self.dtype, options)
 
+    def images(self, x: Slot) -> Slot | None:
+        """An input or a result as (N, H, W, C), unless that takes a copy."""
+        if self.slides:
+            return op.as_images(x)
+        if x.ndim in (3, 4):
+            return x.reshaped((x.shape[0], *(1, *x.shape[1:])[-3:]))
+        return x.reshaped((1, 1, math.prod(x.shape[:-1]), x.shape[-1]))
+
     def __str__(self) -> str:
         kind = "conv" if self.groups == 1 else "dw" if self.is_depthwise else f"g{self.groups}"
         words = [kind + "×".join(str(s.kernel) for s in self.slides) if self.slides else "linear"]
@@ -122,104 +135,146 @@ class Filter:
         return " ".join(words if self.activation == IDENTITY else [*words, str(self.activation)])
 
 
+class _Stage(NamedTuple):
+    """A layer at one size, with what its store applies."""
+
+    layer: Filter
+    shape: Shape  # of its result
+    epilogue: BoundEpilogue
+    is_whole: bool  # or else the layer's own epilogue is left to a step that follows
+
+    @classmethod
+    def plain(cls, layer: Filter, shape: Shape) -> _Stage:
+        return cls(layer, shape, BoundEpilogue(epilogue_of(layer.activation)), not layer.epilogue)
+
+    @classmethod
+    def fused(cls, layer: Filter, shape: Shape, operands: Sequence[Slot]) -> _Stage | None:
+        """None without an epilogue that the store can apply."""
+        if not layer.epilogue or op.broadcast([shape, *(x.shape for x in operands)]) != shape:
+            return None
+        expression = layer.epilogue.expression
+        if layer.dtype != op.FLOAT32 and _ONLY_FLOAT32 & {t.function for t in terms(expression)}:
+            return None
+        packed = epilogue_of(layer.activation, expression, len(operands))
+        images = [each for x in operands if (each := layer.images(x.broadcast_to(shape)))]
+        if packed is None or len(images) < len(operands):
+            return None
+        return cls(layer, shape, BoundEpilogue(packed, images), True)
+
+    def __str__(self) -> str:
+        epilogue = self.layer.epilogue
+        if not (epilogue and self.is_whole):
+            return str(self.layer)
+        return f"{self.layer}, {'residual' if epilogue.expression in _RESIDUALS else epilogue}"
+
+
 @dataclass(frozen=True, eq=False)
 class Convolution(Op):
     """A chain of layers, which the planner fuses where that pays.
 
-    An `epilogue` follows the last. Its first operand is that layer's result, and the others are
-    the node's later inputs.
+    The node's inputs are that of the first layer, and then the operands of each epilogue in turn.
     """
 
     filters: tuple[Filter, ...]
-    epilogue: Elementwise | None = None
 
     def result_rank(self, *inputs: Value) -> int | None:
         slides = self.filters[-1].slides
         return len(slides) + 2 if slides else inputs[0].rank
 
-    def _shapes(self, shape: Shape) -> list[Shape]:
-        """Of the input, and of each layer's result."""
-        return [shape, *[shape := each.shape(shape) for each in self.filters]]
+    def _dealt(self, operands: Sequence[T]) -> Iterator[tuple[Filter, Sequence[T]]]:
+        """Each layer, with the operands of its epilogue."""
+        first = 0
+        for layer in self.filters:
+            yield layer, operands[first : first + layer.operands]
+            first += layer.operands
 
     def shape(self, x: Tensor, *others: Tensor) -> Shape:
-        shape = self._shapes(x.shape)[-1]
-        return op.broadcast([shape, *(other.shape for other in others)]) if others else shape
+        shape = x.shape
+        for layer, operands in self._dealt(others):
+            shape = layer.shape(shape)
+            if operands:
+                shape = op.broadcast([shape, *(operand.shape for operand in operands)])
+        return shape
 
     def work(self, shape: Shape, *operands: Tensor) -> int:
         return math.prod(shape) * sum(math.prod(each.weights.shape[1:]) for each in self.filters)
 
     def evaluate(self, x: Array, *others: Array) -> Array:
         """Through the compiled loops, which the tests of single layers check."""
-        x = np.ascontiguousarray(x)
-        y = np.empty(self._shapes(x.shape)[-1], x.dtype)
-        source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
-        if y.size:
-            Program(self._steps(source, target, "NHWC"), [source], [target]).run(
-                [x, y], Context(1, Arenas())
-            )
-        return self.epilogue.evaluate(y, *others) if self.epilogue else y
+        for layer, operands in self._dealt(others):
+            x = np.ascontiguousarray(x)
+            y = np.empty(layer.shape(x.shape), x.dtype)
+            source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
+            if y.size:
+                steps = _steps([_Stage.plain(layer, y.shape)], source, target, y.dtype, "NHWC")
+                Program(steps, [source], [target]).run([x, y], Context(1, Arenas()))
+            x = layer.epilogue.evaluate(y, *operands) if layer.epilogue else y
+        return x
 
     def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
-        slides, shapes = self.filters[-1].slides, self._shapes(x.shape)
-        shape = shapes[-1]
+        """An epilogue that no store can apply is a step of its own, and cuts the chain."""
+        if any(0 in other.shape for other in others):
+            Op.lower(self, to, x, *others)
+            return
+        stages: list[_Stage] = []
+        shape = x.shape
+        for number, (layer, operands) in enumerate(self._dealt(others), start=1):
+            shape, is_last = layer.shape(shape), number == len(self.filters)
+            stages.append(_Stage.fused(layer, shape, operands) or _Stage.plain(layer, shape))
+            if layer.epilogue and not stages[-1].is_whole:
+                inputs = [self._lower_stages(to, stages, x, ends_chain=False), *operands]
+                shape = op.broadcast([each.shape for each in inputs])
+                order = op.order_like(inputs, len(shape))
+                x, stages = to.result(order) if is_last else Slot.new(shape, to.dtype, order), []
+                layer.epilogue.lower_into(to, inputs, x)
+            elif is_last:
+                self._lower_stages(to, stages, x, ends_chain=True)
+
+    def _lower_stages(self, to: Emitter, stages: list[_Stage], x: Slot, ends_chain: bool) -> Slot:
+        layer, shape = stages[-1].layer, stages[-1].shape
         # Turning channels-first arrays round pays only if a matrix product is then fused.
-        is_planar = bool(slides) and to.is_whole_model()
+        is_planar = bool(layer.slides) and to.is_whole_model()
         is_planar &= len(self.filters) == 1 or all(each.is_depthwise for each in self.filters)
-        order = op.channels_last(len(shape)) if slides and not is_planar else range(len(shape))
-        if self._images(x) is None:
+        rank = len(shape)
+        order = op.channels_last(rank) if layer.slides and not is_planar else range(rank)
+        if layer.images(x) is None:
             x, scattered = Slot.new(x.shape, x.dtype), x
             to.copy(scattered, x)
 
         def takes_tiles(y: Slot) -> bool:
-            images = self._images(y)
+            images = layer.images(y)
             return bool(images and y.dtype == to.dtype and y.dtype.itemsize in images.strides[2:])
 
-        epilogue, residual = self.epilogue, None
-        adds = epilogue and epilogue.expression in _RESIDUALS
-        if adds and others[0].shape == shape and others[0].dtype == to.dtype:
-            residual = self._images(others[0])
-            epilogue = None if residual else epilogue
-        y = Slot.new(shape, to.dtype, order) if epilogue else to.result(order, takes_tiles)
-        titles: list[object] = list(self.filters)
+        y = to.result(order, takes_tiles) if ends_chain else Slot.new(shape, to.dtype, order)
         done = 0
-        if residual:
-            titles[-1] = f"{titles[-1]}, residual"
-        for step in self._steps(x, y, "NCHW" if is_planar else "NHWC", residual):
+        for step in _steps(stages, x, y, to.dtype, "NCHW" if is_planar else "NHWC"):
             first, done = done, done + len(step.weights)
-            to.emit([step], *titles[first:done], shape=shapes[done])
-        if epilogue:
-            operands = [y, *others]
-            epilogue.lower_into(to, operands, to.result(op.order_like(operands, len(to.shape))))
-
-    def _images(self, x: Slot) -> Slot | None:
-        """An input or a result as (N, H, W, C), unless that takes a copy."""
-        if self.filters[0].slides:
-            return op.as_images(x)
-        if x.ndim in (3, 4):
-            return x.reshaped((x.shape[0], *(1, *x.shape[1:])[-3:]))
-        return x.reshaped((1, 1, math.prod(x.shape[:-1]), x.shape[-1]))
-
-    def _steps(
-        self, x: Slot, y: Slot, layout: str, residual: Slot | None = None
-    ) -> list[LayersStep]:
-        source, target = self._images(x), self._images(y)
-        assert source and target
-        (_, height, width, _), dtype, layers = source.shape, x.dtype, []
-        for each in self.filters:
-            problem = each.problem(height, width, dtype, layout)
-            layers.append((problem, each.weights))
-            height, width, dtype = problem.rows.out_size, problem.columns.out_size, y.dtype
-        # The rows of a matrix may be a batch, on whose size no choice of strategy may depend.
-        strategy = None if self.filters[0].slides else "pointwise"
-        epilogues = [BoundEpilogue(epilogue_of(each.activation)) for each in self.filters]
-        if residual:
-            packed = epilogue_of(self.filters[-1].activation, RESIDUAL, 1)
-            epilogues[-1] = BoundEpilogue(packed, [residual])
-        return bind_layers(layers, strategy, source, target, epilogues)
+            to.emit([step], *stages[first:done], shape=stages[done - 1].shape)
+        return y
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, *others: Tensor) -> bool:
-        result = Sized(self._shapes(x.shape)[-1])
-        return len(x.shape) > 1 and op.broadcasts_by_image(batched, [result, *others])
+        shape, is_batched = x.shape, batched[0]
+        for layer, pairs in self._dealt(list(zip(batched[1:], others, strict=True))):
+            flags, tensors = zip((is_batched, Sized(layer.shape(shape))), *pairs, strict=True)
+            if len(shape) < 2 or not op.broadcasts_by_image(flags, tensors):
+                return False
+            shape, is_batched = op.broadcast([each.shape for each in tensors]), any(flags)
+        return True
+
+
+def _steps(stages: list[_Stage], x: Slot, y: Slot, dtype: Type, layout: str) -> list[LayersStep]:
+    """`dtype` is that of the layers' results."""
+    first = stages[0].layer
+    source, target = first.images(x), first.images(y)
+    assert source and target
+    (_, height, width, _), given, layers = source.shape, x.dtype, []
+    for stage in stages:
+        problem = stage.layer.problem(height, width, given, layout)
+        layers.append((problem, stage.layer.weights))
+        height, width, given = problem.rows.out_size, problem.columns.out_size, dtype
+    # The rows of a matrix may be a batch, on whose size no choice of strategy may depend.
+    strategy = None if first.slides else "pointwise"
+    return bind_layers(layers, strategy, source, target, [stage.epilogue for stage in stages])
 
 
 @dataclass(frozen=True)

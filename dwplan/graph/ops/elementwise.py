@@ -48,7 +48,7 @@ class Elementwise(Op):
 
     def lower_into(self, to: Emitter, operands: Sequence[Slot], y: Slot) -> None:
         if steps := map_steps(self.expression, [x.broadcast_to(y.shape) for x in operands], y):
-            to.emit(steps, self)
+            to.emit(steps, self, shape=y.shape)
         else:
             to.emit_numpy(self, operands, y)
 

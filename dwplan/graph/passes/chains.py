@@ -1,8 +1,11 @@
-"""Link consecutive convolutions into chains, each with the expression that follows it."""
+"""Link consecutive convolutions into chains, each layer with the expression that follows it."""
 
 from __future__ import annotations
 
-from dwplan.graph.ops.convolution import Convolution
+from dataclasses import replace
+from itertools import pairwise
+
+from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.passes.folding import filter_of
 from dwplan.graph.values import Graph, Node
@@ -14,13 +17,10 @@ def link_chains(graph: Graph) -> Graph:
     sole_readers = graph.sole_readers()
     chains: dict[Node, Node] = {}  # by their last nodes
     linked = set()
-    # An expression of two chains goes to the one that ends later.
-    links = {
-        follower: node
-        for node in graph.nodes
-        if isinstance(node.op, Convolution) and (follower := sole_readers.get(node.output))
-        if _can_follow(node, follower)
-    }
+    links: dict[Node, Node] = {}  # the node before each
+    for node in graph.nodes:  # so an expression of two chains goes to the one that ends later
+        if (follower := sole_readers.get(node.output)) and _can_follow(node, follower, links):
+            links[follower] = node
     for last in reversed(graph.nodes):
         if last in linked or last not in links:
             continue
@@ -32,22 +32,27 @@ def link_chains(graph: Graph) -> Graph:
     return graph.with_nodes(chains.get(node, node) for node in graph.nodes)
 
 
-def _can_follow(node: Node, follower: Node) -> bool:
+def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
     if isinstance(follower.op, Elementwise):
-        return all(v.dtype == node.output.dtype for v in (*follower.inputs, follower.output))
-    if not isinstance(follower.op, Convolution):
+        values = (*follower.inputs, follower.output)
+        is_one_type = all(value.dtype == node.output.dtype for value in values)
+        return isinstance(node.op, Convolution) and is_one_type
+    layer = links.get(node, node) if isinstance(node.op, Elementwise) else node
+    if not (isinstance(layer.op, Convolution) and isinstance(follower.op, Convolution)):
         return False
-    return len(filter_of(node).slides) == len(filter_of(follower).slides)
+    return len(filter_of(layer).slides) == len(filter_of(follower).slides)
 
 
 def _chain(run: list[Node]) -> Node:
-    *layers, last = run
-    if not isinstance(last.op, Elementwise):
-        return Node(
-            Convolution(tuple(map(filter_of, run))), run[0].inputs, last.output, run[0].origin
-        )
-    others = [value for value in last.inputs if value is not layers[-1].output]
-    numbers = [Operand(others.index(v) + 1 if v in others else 0) for v in last.inputs]
-    epilogue = Elementwise(substitute(last.op.expression, numbers))
-    chain = Convolution(tuple(map(filter_of, layers)), epilogue)
-    return Node(chain, (*run[0].inputs, *others), last.output, run[0].origin)
+    filters: list[Filter] = [filter_of(run[0])]
+    inputs = list(run[0].inputs)
+    for before, node in pairwise(run):
+        if not isinstance(node.op, Elementwise):
+            filters.append(filter_of(node))
+            continue
+        others = [value for value in node.inputs if value is not before.output]
+        numbers = [Operand(others.index(v) + 1 if v in others else 0) for v in node.inputs]
+        epilogue = Elementwise(substitute(node.op.expression, numbers))
+        filters[-1] = replace(filters[-1], epilogue=epilogue, operands=len(others))
+        inputs += others
+    return Node(Convolution(tuple(filters)), tuple(inputs), run[-1].output, run[0].origin)
