@@ -28,6 +28,7 @@ include "direct/short.pxi"
 include "direct/rolling.pxi"
 include "direct/rolling_quads.pxi"
 include "direct/rolling_rows.pxi"
+include "direct/cascade.pxi"
 include "direct/along.pxi"
 include "direct/channels.pxi"
 include "direct/rows.pxi"
@@ -42,6 +43,8 @@ cdef TileLoop loop_of(Algorithm algorithm) noexcept nogil:
     if algorithm in (CHANNELS, CHANNELS_DILATED, CHANNELS_ROLLING, CHANNELS_SHORT):
         if not INTEGER_SUMS or HAS_DOT_INSTRUCTION:
             return channels_tile
+    elif algorithm == CHANNELS_CASCADE and has_cascade():
+        return channels_tile
     elif algorithm in (ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG) and not INTEGER_SUMS:
         return rows_tile
     elif algorithm in (INDIRECT, IM2COL):

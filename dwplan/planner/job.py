@@ -17,6 +17,7 @@ class Algorithm(IntEnum):
     CHANNELS = 0
     CHANNELS_DILATED = auto()
     CHANNELS_ROLLING = auto()
+    CHANNELS_CASCADE = auto()
     CHANNELS_SHORT = auto()
     ROWS_DOWN = auto()
     ROWS_ROLLING = auto()

@@ -11,6 +11,7 @@ LONGEST_STRIP = 14  # outputs, with 32 registers
 LONGEST_STRIP_16 = 8  # with 16
 ROLLING_STRIP = 7  # outputs of a 3×3 strip, with 32 registers
 ROLLING_STRIP_16 = 3  # with 16
+CASCADE_STRIP = 5  # outputs of a strip whose row of inputs is in registers
 SHORT_STRIP = 6  # outputs of a strip whose kernel is one short line
 ALONG_VECTORS = 8  # in a strip that lies along a row
 WIDEST_CHUNK = 7  # taps whose weights are in registers at once
@@ -52,6 +53,7 @@ CONSTANTS = {
     "LONGEST_STRIP_16": LONGEST_STRIP_16,
     "ROLLING_STRIP": ROLLING_STRIP,
     "ROLLING_STRIP_16": ROLLING_STRIP_16,
+    "CASCADE_STRIP": CASCADE_STRIP,
     "SHORT_STRIP": SHORT_STRIP,
     "ALONG_VECTORS": ALONG_VECTORS,
     "WIDEST_CHUNK": WIDEST_CHUNK,

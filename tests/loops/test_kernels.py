@@ -100,6 +100,22 @@ def test_arrays_that_start_anywhere_in_a_cache_line(case, dtype):
         assert_same_bits(plan.run(x), y, offset)
 
 
+@pytest.mark.parametrize("stride", [(1, 1), (2, 1), (1, 2), (2, 2)])
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_low_images_whose_windows_lie_partly_or_wholly_in_padding(kernel, stride):
+    for height in range(1, 8):
+        for above, below in ((0, 4), (2, 2), (3, 1), (7, 6)):
+            shape, dilation = (1, height, 15 + height + above, 24), (1, 1 + height % 2)
+            padding = ((above, below), (below, above))
+            case = depthwise(
+                shape, (kernel, kernel), stride=stride, dilation=dilation, padding=padding
+            )
+            plan = case.plan(strategy="channels")
+            for side in ("start", "end"):
+                out = guarded(poisoned(plan.output_shape, plan.output_dtype), side)
+                case.check(plan.run(guarded(case.x, side), out), (height, above))
+
+
 @pytest.mark.parametrize("dilation", [2, 3, 5, 18])
 def test_dilated_rows_of_every_width_laid_end_to_end(dilation):
     for width in range(1, 36):

@@ -76,6 +76,8 @@ cdef inline void run_strips(Stencil* stencil, Kind x_kind) noexcept nogil:
             sweep_shared(stencil)
     elif algorithm == CHANNELS_SHORT:
         sweep_short(stencil)
+    elif has_cascade() and algorithm == CHANNELS_CASCADE:
+        cascade_reals(stencil)
     elif algorithm != CHANNELS_ROLLING:
         sweep(stencil)
     elif QUADS:

@@ -13,7 +13,7 @@ from dwplan.planner.direct.walks import Walk, walks_of
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.offer import COPY, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
-from dwplan.planner.sizes import ROLLING_STRIP, ROLLING_STRIP_16, SHORT_STRIP
+from dwplan.planner.sizes import CASCADE_STRIP, ROLLING_STRIP, ROLLING_STRIP_16, SHORT_STRIP
 from dwplan.planner.target import CACHE_LINE, LEVEL_1_CACHE, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Cut, Shrink, Tiling
 from dwplan.planner.views import ceil_div
@@ -76,7 +76,13 @@ def dot(request: Request) -> Offer | str:
 
 def every_walk(request: Request) -> list[Offer]:
     """An offer for each order in which these loops can add a depthwise layer's taps."""
-    return [_Channels(request, request.floats, walk).offer() for walk in walks_of(request.problem)]
+    offers = []
+    for walk in walks_of(request.problem):
+        draft = _Channels(request, request.floats, walk)
+        offers.append(draft.offer())
+        if draft.cascades and draft.columns.stride > 1:  # chunks add strided taps in another order
+            offers.append(_Channels(request, request.floats, walk, may_cascade=False).offer())
+    return offers
 
 
 def _decline(request: Request, arithmetic: Arithmetic) -> str | None:
@@ -90,7 +96,13 @@ def _decline(request: Request, arithmetic: Arithmetic) -> str | None:
 class _Channels(Draft):
     """A tile's units are vectors of channels."""
 
-    def __init__(self, request: Request, arithmetic: Arithmetic, walk: Walk | None = None) -> None:
+    def __init__(
+        self,
+        request: Request,
+        arithmetic: Arithmetic,
+        walk: Walk | None = None,
+        may_cascade: bool = True,
+    ) -> None:
         problem = request.problem
         super().__init__(request, arithmetic, arithmetic.vectors(problem.out_channels))
         self.dots = arithmetic.quads
@@ -105,8 +117,9 @@ class _Channels(Draft):
         self.rows, self.columns = self._cuts()
         weights_bytes = problem.taps * problem.depth * arithmetic.vector_bytes
         self.cycles *= long_kernels.slowdown(weights_bytes, self.rows)
-        self.algorithm = self._register_tile()
+        self.algorithm = self._register_tile(may_cascade)
         self.rolls = self.algorithm == Algorithm.CHANNELS_ROLLING
+        self.cascades = self.algorithm == Algorithm.CHANNELS_CASCADE
         self.strip = stencil.longest_strip(arithmetic)
         self._choose_copies()
         # Phases that alternate, at one short strip each, together read memory in order.
@@ -148,11 +161,15 @@ class _Channels(Draft):
             self.arithmetic.vector_bytes * (1 + problem.depth * self.spreads),
         )
 
-    def _register_tile(self) -> Algorithm:
+    def _register_tile(self, may_cascade: bool) -> Algorithm:
         if self.walk.dilated:
             return Algorithm.CHANNELS if self.columns.views else Algorithm.CHANNELS_DILATED
         if stencil.can_roll(self.problem, self.rows, self.columns):
             return Algorithm.CHANNELS_ROLLING
+        if may_cascade and stencil.can_cascade(
+            self.problem, self.rows, self.columns, self.arithmetic
+        ):
+            return Algorithm.CHANNELS_CASCADE
         one_line = self.rows.axis.kernel == self.problem.depth == self.columns.stride == 1
         short_line = one_line and self.columns.axis.kernel <= SHORT_LINE
         in_place = self.match is LaneMatch.ROTATE and not self.transposed
@@ -165,6 +182,8 @@ class _Channels(Draft):
         strip = self.strip
         if self.algorithm == Algorithm.CHANNELS_SHORT:
             strip = SHORT_STRIP
+        elif self.cascades:
+            strip = CASCADE_STRIP
         elif self.rolls and self.dots:
             strip //= columns.stride
         elif self.rolls:
@@ -182,7 +201,7 @@ class _Channels(Draft):
         reads_narrow = self.dots or (halves and self.rolls and problem.multiplier == 1)
         self.crowded = reads_narrow and not in_order and strips.lose_shared_lines()
         rereads = self.match is not LaneMatch.SHUFFLE and not self.walk.dilated
-        rereads = rereads and strips.lose_reread_lines(self.turns)
+        rereads = rereads and not self.cascades and strips.lose_reread_lines(self.turns)
         self.always_load = self.crowded or rereads or problem.taps >= MANY_TAPS
         self.loads = (
             self.always_load

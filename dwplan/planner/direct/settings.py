@@ -11,6 +11,7 @@ _REGISTER_TILES = {
     Algorithm.CHANNELS: "strips of up to {} pixel",
     Algorithm.CHANNELS_DILATED: "dilated strips of up to {} pixel",
     Algorithm.CHANNELS_ROLLING: "rolling 3×3 strips of up to {} pixel",
+    Algorithm.CHANNELS_CASCADE: "cascading strips of up to {} pixel",
     Algorithm.CHANNELS_SHORT: "short strips of up to {} pixel",
     Algorithm.ROWS_DOWN: "strips of up to {} row",
     Algorithm.ROWS_ROLLING: "rolling 3×3 strips of up to {} vector",

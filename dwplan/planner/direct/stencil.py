@@ -9,6 +9,7 @@ from __future__ import annotations
 from dwplan.planner.job import Algorithm
 from dwplan.planner.offer import MULTIPLY_ADD, Offer, Request
 from dwplan.planner.sizes import (
+    CASCADE_STRIP,
     CHUNK_BYTES,
     LINE_BYTES,
     LONGEST_STRIP,
@@ -22,6 +23,10 @@ from dwplan.spec.problem import Problem
 
 MOST_SCRATCH = 960 * KIB  # bytes for a tile, which keeps a thread's scratch under 1 MiB
 MOST_HALO = MOST_SCRATCH * 2 // 3  # bytes of input for a tile as large as its own halo
+
+# The kernel's rows and columns, and then their strides, for each loop of cascade.pxi.
+CASCADES = {(3, 3, 2, 1), (3, 3, 1, 2), (5, 5, 1, 1), (5, 5, 2, 1), (5, 5, 2, 2)}
+CASCADE_ROWS = 3  # of input in a view, at least: with fewer, most steps only empty the levels
 
 # Cycles, tuned on a Zen 5.
 STRIP = 25  # to start and store a strip
@@ -77,6 +82,15 @@ def can_roll(problem: Problem, rows: Cut, columns: Cut) -> bool:
     """Whether the register tiles for 3×3 kernels apply."""
     square = rows.axis.kernel == columns.axis.kernel == 3 and rows.stride == columns.stride <= 2
     return square and problem.depth == 1
+
+
+def can_cascade(problem: Problem, rows: Cut, columns: Cut, arithmetic: Arithmetic) -> bool:
+    """Whether cascade.pxi has a loop for this kernel, and the views are large enough for it."""
+    shape = rows.axis.kernel, columns.axis.kernel, rows.stride, columns.stride
+    fits = arithmetic.registers == 32 and not arithmetic.quads
+    wide = ceil_div(columns.axis.out_size, columns.period) >= CASCADE_STRIP - 1
+    tall = ceil_div(rows.axis.size, rows.axis.dilation) >= CASCADE_ROWS
+    return shape in CASCADES and fits and wide and tall and problem.depth == problem.multiplier == 1
 
 
 def tap_order(offer: Offer) -> list[tuple[int, int]]:
