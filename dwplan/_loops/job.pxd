@@ -96,6 +96,18 @@ cdef struct Instruction:  # of an elementwise program
     unsigned char b
 
 
+cdef struct Shortcut:  # an epilogue as some of these stages, in this order
+    bint hardswish
+    bint leaky
+    bint affine
+    bint adds  # its only operand
+    bint floored  # that sum
+    double slope
+    double scale
+    double shift
+    double floor
+
+
 cdef struct Epilogue:  # a program whose first source, and first accumulator, is a layer's result
     int operands  # the sources that follow. Then come the numbers and the temporaries
     int length
@@ -103,6 +115,8 @@ cdef struct Epilogue:  # a program whose first source, and first accumulator, is
     int temporaries
     Instruction program[EPILOGUE_LENGTH]
     double numbers[EPILOGUE_SOURCES]
+    bint has_shortcut
+    Shortcut shortcut  # the same arithmetic, for loops that can do it in registers
 
 
 cdef struct Realigned:  # which weights a window's scratch holds with their lanes moved

@@ -143,6 +143,7 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
     if stencil.lag:
         stencil.weights = realigned_weights(tile, stencil.weights, stencil.lag)
     stencil.streaming = can_stream(tile, &result, stencil.lag)
+    stencil.shortcut = shortcut_of(tile, False)
 
     cdef Lookahead lookahead
     if tile.next != NULL:
@@ -150,7 +151,7 @@ cdef bint convolve_channels(const Tile* tile, bint may_use_scratch) noexcept nog
     elif not stencil.streaming:
         stencil.y_ahead = distance_to_next_outputs(tile, &result, in_place)
     run_phases(&stencil, &source, &result)
-    store(tile, result)
+    store(tile, result, stencil.shortcut)
     return True
 
 

@@ -245,4 +245,4 @@ cdef void rows_tile(const Tile* tile) noexcept nogil:
             phase += join_phases(&stencil, &source, phase, result.row)
             run_rows(&stencil)
         plane += count
-    store(tile, result)
+    store(tile, result, NULL)

@@ -25,6 +25,7 @@ cdef struct Stencil:
     int padding  # for dot products: the input that stands for zero
     char* y
     Kind y_kind
+    const Shortcut* shortcut  # or NULL
     bint streaming
     Phase along  # the axis that strips run along
     Phase across  # the other axis: a strip for each of its outputs
@@ -67,7 +68,7 @@ cdef inline Stencil stencil_of(
     stencil.x_is_far = not source.loaded
     stencil.flip = 0 if source.loaded else input_flip(tile)
     stencil.padding = padding_byte(tile) ^ stencil.flip
-    stencil.streaming, stencil.lag = False, 0
+    stencil.streaming, stencil.lag, stencil.shortcut = False, 0, NULL
     stencil.lines = <Py_ssize_t*>(tile.scratch + tile.job.buffers.table)
     stencil.chunks = <Chunk*>(stencil.lines + LINE_ENTRIES * lines)
     stencil.shifts, stencil.lookahead, stencil.ahead, stencil.weights_across = NULL, NULL, 0, 0
@@ -154,6 +155,7 @@ cdef inline void store_strip(
     int outputs, vec* sums, const Stencil* stencil, const char* header, char* y, const Phase* along
 ) noexcept nogil:
     scale_and_clamp(stencil.job, sums, outputs, header + stencil.weights_entry)
+    activate(stencil.shortcut, sums, outputs)
     if INTEGER_SUMS and likely(stencil.y_kind != INT32):
         store_strip_as(UINT8, False, outputs, sums, y, along, stencil.job.output_zero)
     elif (

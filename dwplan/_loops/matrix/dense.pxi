@@ -197,4 +197,4 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     if not tile.same_input:
         find_operands(tile, product, table + product.pixels + ADDRESSES)
     multiply_groups(tile, product[0], job.depth * OPERAND_BYTES)
-    store(tile, result)
+    store(tile, result, NULL)

@@ -444,7 +444,7 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
                 )
         product.weights = weights + product.vectors * job.weights_block
         channels.start += channels.count
-    store(tile, result)
+    store(tile, result, NULL)
 
 
 cdef void winograd_tile(const Tile* tile) noexcept nogil:

@@ -103,12 +103,12 @@ cdef inline Box output_box(
     return box_of(array, reals, tile.rows.count, tile.columns.count, tile.channels.count)
 
 
-cdef void store(const Tile* tile, Tensor result) noexcept nogil:
-    """Finish the result, and move it to the output unless it is there already."""
+cdef void store(const Tile* tile, Tensor result, const Shortcut* taken) noexcept nogil:
+    """Finish the result unless a shortcut was `taken`, and move it to the output if need be."""
     cdef const Job* job = tile.job
     cdef Tensor y = outputs_in(tile, tile.y)
     cdef Box box
-    if needs_finish(tile):
+    if needs_finish(tile) and taken == NULL:
         apply_epilogue(tile, &result)
     if result.data != y.data:
         box = output_box(tile, &y, &result)

@@ -1,0 +1,27 @@
+# The commonest epilogues, applied to sums that are still in their registers. That spares the
+# interpreter's pass over the tile. Each stage is the arithmetic of one opcode, so the bits agree.
+
+cdef inline const Shortcut* shortcut_of(const Tile* tile, bint can_add) noexcept nogil:
+    """NULL unless the tile has an epilogue that the loop can apply as a shortcut."""
+    if INTEGER_SUMS or tile.epilogue == NULL or not tile.epilogue.has_shortcut:
+        return NULL
+    return &tile.epilogue.shortcut if can_add or not tile.epilogue.shortcut.adds else NULL
+
+
+cdef inline void activate(const Shortcut* shortcut, vec* sums, int count) noexcept nogil:
+    """The stages that read no operand."""
+    cdef int i
+    cdef vec a, b
+    if INTEGER_SUMS or likely(shortcut == NULL):
+        return
+    if shortcut.hardswish:
+        for i in range(count):
+            sums[i] = hardswish(sums[i])
+    if shortcut.leaky:
+        a = vsplat(shortcut.slope)
+        for i in range(count):
+            sums[i] = prelu(sums[i], a)
+    if shortcut.affine:
+        a, b = vsplat(shortcut.scale), vsplat(shortcut.shift)
+        for i in range(count):
+            sums[i] = vfma(sums[i], a, b)
