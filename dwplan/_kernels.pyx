@@ -13,13 +13,14 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memmove
 
 from dwplan._loops.job cimport (
-    EPILOGUE_OPERANDS, FLOAT16, FLOAT32, FLOAT64, Batch, Epilogue, Job, Kind, Realigned, Span,
+    EPILOGUE_OPERANDS, FLOAT16, FLOAT32, FLOAT64, Axis, Batch, Epilogue, Job, Kind, Realigned, Span,
     Tensor, Tile, TileLoop, image_of,
 )
 
 from functools import lru_cache
 
 from dwplan.planner import contract, thresholds
+from dwplan.planner.schedule import band_count
 from dwplan.spec import arguments, operands
 
 cnp.import_array()
@@ -70,6 +71,7 @@ cdef inline char* aligned(char* p) noexcept nogil:
 
 include "_threads.pxi"
 include "_windows.pxi"
+include "_tables.pxi"
 include "_program.pxi"
 
 openmp_version = OPENMP_VERSION
@@ -230,26 +232,31 @@ cdef cnp.ndarray new_array(
 @cython.final
 @cython.auto_pickle(False)
 cdef class Executor:
-    """A schedule, bound to its loops. It holds no weights, so plans of one shape can share it."""
+    """A schedule, bound to its loops. It holds no weights, so plans of one shape can share it.
 
-    cdef readonly object schedule
+    Only the copies that `resized` makes can run.
+    """
+
+    cdef object planned  # the schedule, which keeps the spans of channels alive
+    cdef object described  # it, for this size of input
+    cdef object cut  # described.cut, with its recent answers kept
+    cdef readonly list tables  # of each stage's rows and columns, and then of any bands
+    cdef readonly (Py_ssize_t, Py_ssize_t) input_size, output_size  # height and width
+    cdef readonly double cycles_per_image
+    cdef readonly cnp.dtype output_dtype
     cdef Stage stages[MOST_STAGES]
     cdef Run template
     cdef Form x_form, y_form
-    cdef cnp.dtype output_dtype
-    cdef double cycles_per_image
-    cdef object cut  # schedule.cut, with its recent answers kept
+    cdef Py_ssize_t band_rows
+    cdef bint sideways
 
     def __init__(self, schedule, loops):
         cdef Stage* stage
-        cdef int axis
-        self.schedule = schedule  # which keeps the tables below alive
-        self.cut = lru_cache(maxsize=64)(schedule.cut)
+        self.planned = schedule
         self.x_form, self.y_form = schedule.forms()
-        self.output_dtype, self.cycles_per_image = schedule.output_dtype, schedule.cost
+        self.output_dtype, self.band_rows = schedule.output_dtype, schedule.band_rows
+        self.sideways = schedule.layers[0].offer.sideways
         self.template.stages, self.template.stage_count = self.stages, len(loops)
-        self.template.bands = <Span*>cnp.PyArray_DATA(schedule.bands)
-        self.template.tiles_per_image = schedule.tiles_per_image
         self.template.scratch_size = schedule.scratch_size
         for index, (layer, loop, held) in enumerate(zip(schedule.layers, loops, schedule.held)):
             stage = &self.stages[index]
@@ -257,12 +264,70 @@ cdef class Executor:
             stage.loop = <TileLoop>PyCapsule_GetPointer(loop, b"dwplan tile loop")
             stage.order, stage.shares_input = layer.tiling.order, layer.shares_input
             stage.joins_channels = layer.offer.joins_channels
-            stage.most_rows = layer.tiling.rows.size
-            stage.held_offset, stage.held.row, stage.held.column = held[:3]
-            stage.held.channel, stage.held.kind = held[3:]
-            for axis in range(3):
-                stage.spans[axis] = <Span*>cnp.PyArray_DATA(layer.spans[axis].table)
-                stage.counts[axis] = len(layer.spans[axis].table)
+            stage.cycles_per_pixel = layer.offer.cost / layer.problem.pixels
+            stage.held_offset, stage.held.column, stage.held.channel, stage.held.kind = held
+            for axis, cut in enumerate(layer.tiling[:2]):
+                stage.cuts[axis] = Cut(cut.axis.reach, cut.axis.pad_after, cut.size, cut.span_unit)
+            stage.spans[2] = <Span*>cnp.PyArray_DATA(layer.channel_spans.table)
+            stage.counts[2] = len(layer.channel_spans.table)
+
+    def resized(self, Py_ssize_t height, Py_ssize_t width):
+        """A copy that runs inputs of this size. No layer's may be larger than was planned."""
+        cdef Executor other = Executor.__new__(Executor)
+        other.planned, other.output_dtype = self.planned, self.output_dtype
+        other.x_form, other.y_form, other.sideways = self.x_form, self.y_form, self.sideways
+        other.template, other.band_rows = self.template, self.band_rows
+        other.template.stages = other.stages
+        memmove(other.stages, self.stages, self.template.stage_count * sizeof(Stage))
+        other.input_size = height, width
+        if self.sideways:
+            width, height = other.cut_stages(width, height)
+        else:
+            height, width = other.cut_stages(height, width)
+        other.output_size = height, width
+        return other
+
+    cdef (Py_ssize_t, Py_ssize_t) cut_stages(self, Py_ssize_t rows, Py_ssize_t columns) except *:
+        """Takes the rows and columns of the input, and returns those of the output."""
+        cdef Stage* stage
+        cdef Py_ssize_t index
+        self.tables = []
+        set_image(&self.x_form, rows, columns)
+        for index in range(self.template.stage_count):
+            stage = &self.stages[index]
+            if rows > stage.job.rows.size or columns > stage.job.columns.size:
+                raise ValueError("an image is larger than the one that scratch was sized for")
+            stage.job.rows.size, stage.job.columns.size = rows, columns
+            self.tables.append(cut_axis(stage, 0, &stage.job.rows))
+            self.tables.append(cut_axis(stage, 1, &stage.job.columns))
+            rows = out_size(&stage.job.rows, &stage.cuts[0])
+            columns = out_size(&stage.job.columns, &stage.cuts[1])
+            stage.held.row = columns * stage.held.column
+            self.cycles_per_image += stage.cycles_per_pixel * rows * columns
+        set_image(&self.y_form, rows, columns)
+        if self.band_rows:
+            self.tables.append(cut_bands(&self.template, rows, band_count(rows, self.band_rows)))
+        else:
+            stage = self.stages
+            self.template.tiles_per_image = stage.counts[0] * stage.counts[1] * stage.counts[2]
+        return rows, columns
+
+    @property
+    def schedule(self):
+        """What runs. It is made on demand, since only windows and descriptions read it."""
+        if self.described is None:
+            self.described = self.planned.resized(*self.input_size)
+        return self.described
+
+    @property
+    def layer_count(self):
+        return self.template.stage_count
+
+    def output_shape(self, Py_ssize_t batch):
+        cdef Form form = self.y_form
+        if form.axes[0] == 0:
+            form.shape[0] = batch
+        return tuple([form.shape[axis] for axis in range(form.ndim)])
 
     def run(self, tuple weights, x, out, n_threads, tuple epilogues=(), residual=None):
         """`epilogues` are packed, or empty, for each layer. `residual` is their only operand."""
@@ -349,7 +414,7 @@ cdef class Executor:
             and cnp.PyArray_ISWRITEABLE(array)
             and is_nested(array)
         ):
-            operands.check_output(self.schedule.output_shape(batch), self.output_dtype, array)
+            operands.check_output(self.output_shape(batch), self.output_dtype, array)
         return array
 
     cdef Run bind(self, tuple weights, tuple epilogues, cnp.ndarray x, cnp.ndarray y):
@@ -376,6 +441,8 @@ cdef class Executor:
         cdef Py_ssize_t index, count = 1
         cdef int failures
         if threads > 1 and whole[1] > 1:
+            if self.cut is None:
+                self.cut = lru_cache(maxsize=64)(self.schedule.cut)
             cut = self.cut(batch, threads)
             bounds, count = <int64_t*>cnp.PyArray_DATA(cut), len(cut) - 1
         if count == 1:

@@ -5,6 +5,13 @@ cdef enum:
     RUN_OPERANDS = MOST_STAGES * EPILOGUE_OPERANDS
 
 
+cdef struct Cut:  # what it takes, beside the job's axis, to cut rows or columns of any size
+    Py_ssize_t reach
+    Py_ssize_t pad_after
+    Py_ssize_t size  # the most outputs of a tile: its buffers hold no more
+    Py_ssize_t unit
+
+
 cdef struct Stage:  # one layer
     Job job
     TileLoop loop
@@ -13,7 +20,8 @@ cdef struct Stage:  # one layer
     int order[3]  # those axes, outermost first
     bint shares_input  # tiles that differ only in their channels read the same input
     bint joins_channels  # its loop is faster on neighbouring spans of channels taken as one
-    Py_ssize_t most_rows  # of a tile: its buffers hold no more
+    Cut cuts[2]
+    double cycles_per_pixel
     Tensor held  # in a fused block, the rows that it keeps for the next stage
     Py_ssize_t held_offset
 
@@ -116,7 +124,7 @@ cdef void run_rows(
     const Stage* stage, Tile* tile, Py_ssize_t first, Py_ssize_t end
 ) noexcept nogil:
     """Run rows [first, end) of one stage of a band, in tiles that fit its buffers."""
-    cdef Py_ssize_t pieces = (end - first + stage.most_rows - 1) // stage.most_rows
+    cdef Py_ssize_t pieces = (end - first + stage.cuts[0].size - 1) // stage.cuts[0].size
     cdef Py_ssize_t piece, column, channel, count = stage.counts[2] if stage.joins_channels else 1
     for piece in range(pieces):
         tile.rows = Span(first, (end - first) // (pieces - piece))

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 from dwplan.planner import strategies
-from dwplan.planner.fusion import output_bytes
 from dwplan.planner.offer import Offer
 from dwplan.planner.schedule import Layer, Schedule
 from dwplan.planner.tiles import input_taps
@@ -92,7 +91,7 @@ def totals(problems: Sequence[Problem], batch: int, storage: int, between: int =
     """`between` is the bytes per image that are written and read again between layers."""
     first, last = problems[0], problems[-1]
     moved = math.prod(first.input_shape(batch)) * first.dtype.itemsize
-    moved += batch * (output_bytes(last) + 2 * between) + storage
+    moved += batch * (last.output_bytes + 2 * between) + storage
     work = batch * sum(map(flops, problems))
     return fields(
         input=f"{first.input_shape(batch)} {first.dtype}, {first.layout.name}",
@@ -137,13 +136,17 @@ def layer_summary(layer: Layer) -> list[str]:
 
 def candidates(layer: Layer, forced: bool) -> list[str]:
     rows: list[tuple[str, str, str]] = [("strategy", "cycles", "")]
-    for name, offer in strategies.collect_offers(layer.request).items():
+    for name, offer in strategies.collect_offers(layer.choice).items():
         if isinstance(offer, Offer):
             verdict = "forced" if forced else "chosen: the cheapest"
             rows.append((name, amount(offer.cost, "").strip(), verdict * (name == layer.name)))
         else:
             rows.append((name, "-", offer))
-    return ["", "Candidates, with estimated cycles per image", *table(rows, left=(0, 2))]
+    heading, largest = "Candidates, with estimated cycles per image", layer.choice.problem
+    if largest != layer.problem:
+        sizes = (largest.rows.size, largest.columns.size)[2 - largest.layout.spatial_axes :]
+        heading += f" of {'×'.join(map(str, sizes))}, the largest in its class"
+    return ["", heading, *table(rows, left=(0, 2))]
 
 
 def views(problem: Problem) -> list[str]:
@@ -190,10 +193,10 @@ def groups(schedules: Sequence[Schedule], batch: int) -> list[str]:
     saved = 0
     for schedule in schedules:
         for layer in schedule.layers:
-            written = output_bytes(layer.problem)
+            written = layer.problem.output_bytes
             if layer is not schedule.layers[-1]:
                 saved += 2 * batch * written
-                fate = f"fused: stays in cache, in {plural(len(schedule.bands), 'band')}"
+                fate = f"fused: stays in cache, in {plural(schedule.tiles_per_image, 'band')}"
             else:
                 fate = "the result" if schedule is schedules[-1] else "apart: written to memory"
             rows.append((len(rows), title(layer.problem), layer.name, size(written), fate))

@@ -46,7 +46,7 @@ def draw(schedule: Schedule, windows: Sequence[Window]) -> str:
 
 def _tile_numbers(schedule: Schedule, rows: Array, columns: Array) -> Array:
     if len(schedule.layers) > 1:
-        return np.asarray(schedule.bands[:, -1, 0].searchsorted(rows, "right") - 1 + 0 * columns)
+        return np.asarray(schedule.band_edges.searchsorted(rows, "right") - 1 + 0 * columns)
     layer = schedule.layers[0]
     if layer.offer.sideways:
         rows, columns = columns, rows

@@ -117,6 +117,15 @@ class Offer(NamedTuple):
     def arithmetic(self) -> Arithmetic:
         return self.packing.arithmetic
 
+    def sums_like(self, other: Offer) -> bool:
+        """Whether two offers of one strategy add in the same order, from the same weights."""
+        return (
+            (self.algorithm, self.sideways) == (other.algorithm, other.sideways)
+            and self.packing == other.packing
+            and self.tiling.rows.skip == other.tiling.rows.skip
+            and self.tiling.columns.skip == other.tiling.columns.skip
+        )
+
 
 def tile_work_limit(cycles: float) -> float:
     """The largest fraction of an image that a tile should be, if the image takes `cycles`."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -14,14 +16,16 @@ from dwplan.planner.job import Buffers
 from dwplan.planner.offer import Offer, Request
 from dwplan.planner.packing import is_scaled
 from dwplan.planner.target import CACHE_LINE
-from dwplan.planner.tiles import Cut, channel_spans, spatial_spans
+from dwplan.planner.tiles import Cut, Spans, channel_spans, check_span_count, spatial_spans
 from dwplan.planner.views import ceil_div
 from dwplan.planner.windows import Window, cut_windows, list_windows
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
-from dwplan.spec.problem import PADDING_MODES
+from dwplan.spec.problem import PADDING_MODES, Problem
 
 _SPARE = 3 * CACHE_LINE  # bytes after each buffer: loops run whole vectors past the end of a line
+FEWEST_BANDS = 8  # per image, so that threads have something to share
+BAND_MULTIPLE = 4  # of the bands of an image, so that two or four threads get equal numbers
 
 
 def padded_size(size: int) -> int:
@@ -29,20 +33,67 @@ def padded_size(size: int) -> int:
 
 
 class Layer:
-    """One layer with its strategy chosen and its axes cut."""
+    """One layer with its strategy chosen and its tiles sized.
 
-    def __init__(self, request: Request, name: str, offer: Offer) -> None:
+    `choice` is the request that the strategy was chosen for, if that is another image's.
+    """
+
+    def __init__(
+        self, request: Request, name: str, offer: Offer, choice: Request | None = None
+    ) -> None:
         self.request, self.problem, self.name, self.offer = request, request.problem, name, offer
+        self.choice = choice or request
         self.tiling = tiling = offer.tiling
-        self.spans = (
-            spatial_spans(tiling.rows),
-            spatial_spans(tiling.columns),
-            channel_spans(
-                self.problem.out_channels, tiling.channels, offer.group, offer.channel_lanes
-            ),
+        columns = tiling.columns.span_count()
+        check_span_count(max(tiling.rows.span_count(), columns))
+        self.channel_spans = channel_spans(
+            self.problem.out_channels, tiling.channels, offer.group, offer.channel_lanes
         )
+        self.tiles_per_row = columns * len(self.channel_spans.table)  # at most
+        vectors = ceil_div(self.problem.out_channels, offer.channel_lanes)
+        self.weights_size = vectors * offer.packing.weights_block
         self.shares_input = self.problem.groups == 1
         *self._offsets, self.scratch_size = accumulate(map(padded_size, offer.buffers), initial=0)
+
+    @cached_property
+    def spans(self) -> tuple[Spans, Spans, Spans]:
+        rows, columns = map(spatial_spans, self.tiling[:2])
+        return rows, columns, self.channel_spans
+
+    @cached_property
+    def in_bands(self) -> Layer | None:
+        """The layer planned for bands of rows, if its sums stay the same."""
+        return self._offered_again(replace(self.request, fused=True))
+
+    def fitted_to(self, problem: Problem) -> Layer:
+        """With tiles for one member of its class, or itself if those would change the bits."""
+        if problem == self.problem:
+            return self
+        fitted = self._offered_again(replace(self.request, problem=problem))
+        # Tiles that split a unit move the blocks of Winograd's algorithm.
+        if fitted and all(
+            cut.span_unit == cut.unit or cut.size >= cut.length
+            for cut in (*self.tiling[:2], *fitted.tiling[:2])
+        ):
+            return fitted
+        return self
+
+    def resized(self, problem: Problem) -> Layer:
+        """For a member of this layer's class, with the same tiles and scratch."""
+        down, across = problem.axes(self.offer.sideways)
+        rows = self.tiling.rows._replace(axis=down)
+        columns = self.tiling.columns._replace(axis=across)
+        offer = self.offer._replace(
+            cost=self.offer.cost * problem.pixels / self.problem.pixels,
+            tiling=self.tiling._replace(rows=rows, columns=columns),
+        )
+        return Layer(replace(self.request, problem=problem), self.name, offer, self.choice)
+
+    def _offered_again(self, request: Request) -> Layer | None:
+        offer = strategies.BY_NAME[self.name].offer(request)
+        if isinstance(offer, str) or not offer.sums_like(self.offer):
+            return None
+        return Layer(request, self.name, offer, self.choice)
 
     def pack(self, weights: Array, bias: Array | None) -> Array:
         return self.offer.packing.pack(self.problem, weights, bias)
@@ -86,51 +137,75 @@ def _axis(cut: Cut) -> dict[str, int]:
 
 
 def plan_layer(request: Request, strategy: str | None) -> Layer:
-    return Layer(request, *strategies.choose(strategies.collect_offers(request), strategy))
+    return Layer(request, *strategies.choose(request, strategy))
 
 
 class Held(NamedTuple):
     """Where in scratch a fused layer keeps its rows for the next one. Strides are in bytes."""
 
     offset: int = 0
-    row: int = 0
     column: int = 0
     channel: int = 0
     kind: int = 0
 
 
-_NO_BANDS = np.zeros((0, 1, 2), np.intp)
+def held_sizes(layers: Sequence[Layer], rows: int) -> list[int]:
+    """The most bytes that each layer but the last keeps, for a band of so many rows."""
+    sizes = []
+    for index in range(len(layers) - 1, 0, -1):
+        axis, producer = layers[index].problem.rows, layers[index - 1].problem
+        rows = min((rows - 1) * axis.stride + axis.reach, axis.size)
+        sizes.append(rows * (producer.output_bytes // producer.rows.out_size))
+    return sizes[::-1]
+
+
+def band_count(height: int, band_rows: int) -> int:
+    count = ceil_div(height, BAND_MULTIPLE * band_rows) * BAND_MULTIPLE
+    return min(max(count, FEWEST_BANDS), height)
 
 
 class Schedule:
-    """One layer tile by tile, or several fused layers band by band.
+    """One layer tile by tile, or several fused layers in bands of at most `band_rows` rows."""
 
-    `bands[band, layer]` is the (start, count) of the rows of that layer that the band needs.
-    """
-
-    def __init__(self, layers: Sequence[Layer], bands: Array = _NO_BANDS) -> None:
-        self.layers, self.bands = tuple(layers), bands
+    def __init__(self, layers: Sequence[Layer], band_rows: int = 0) -> None:
+        self.layers, self.band_rows = tuple(layers), band_rows
         self.output_dtype = layers[-1].problem.output_dtype
         self.cost = sum(layer.offer.cost for layer in layers)
         self.scratch_size = max(layer.scratch_size for layer in layers)
         self.held = []
-        for index, layer in enumerate(layers[:-1]):
-            problem, element = layer.problem, layer.problem.output_dtype
-            pixel = problem.out_channels * element.itemsize
-            row = problem.columns.out_size * pixel
-            self.held.append(
-                Held(self.scratch_size, row, pixel, element.itemsize, job.kind(element))
-            )
-            self.scratch_size += padded_size(row * int(bands[:, index, 1].max()))
+        for layer, size in zip(layers, held_sizes(layers, band_rows), strict=False):
+            element = layer.problem.output_dtype
+            pixel = layer.problem.out_channels * element.itemsize
+            self.held.append(Held(self.scratch_size, pixel, element.itemsize, job.kind(element)))
+            self.scratch_size += padded_size(size)
         self.held.append(Held())
-        self.tiles_per_image = math.prod(len(running) - 1 for running in self.levels)
 
-    @cached_property
+    def resized(self, height: int, width: int) -> Schedule:
+        """What `Executor.resized` runs: the same tiles and scratch, on an input of this size."""
+        schedule, layers = copy(self), []
+        for layer in self.layers:
+            problem = layer.problem.resized(height, width)
+            layers.append(layer.resized(problem))
+            height, width = problem.rows.out_size, problem.columns.out_size
+        schedule.layers, schedule.cost = tuple(layers), sum(each.offer.cost for each in layers)
+        return schedule
+
+    @property
+    def tiles_per_image(self) -> int:
+        return math.prod(len(running) - 1 for running in self.levels)
+
+    @property
+    def band_edges(self) -> Array:
+        """The rows of the last layer's output where bands start, and where the last one ends."""
+        height = self.layers[-1].problem.rows.out_size
+        count = band_count(height, self.band_rows)
+        return np.arange(count + 1) * height // count
+
+    @property
     def levels(self) -> list[Array]:
         """The running costs of each loop over an image's tiles, outermost first."""
-        if len(self.layers) > 1:
-            rows = np.concatenate([[0], self.bands[:, -1, 1].cumsum()])
-            return [rows / rows[-1]]
+        if self.band_rows:
+            return [self.band_edges / self.layers[-1].problem.rows.out_size]
         return [self.layers[0].spans[axis].running_cost for axis in self.layers[0].tiling.order]
 
     def output_shape(self, batch: int) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from dwplan.planner.direct import channels, rows
@@ -32,12 +32,27 @@ def collect_offers(request: Request) -> dict[str, Offer | str]:
     return {strategy.name: strategy.offer(request) for strategy in STRATEGIES}
 
 
-def choose(offers: dict[str, Offer | str], forced: str | None) -> tuple[str, Offer]:
-    valid = {name: offer for name, offer in offers.items() if isinstance(offer, Offer)}
-    if forced is not None and forced not in valid:
-        raise ValueError(
-            f"strategy={forced!r} does not apply, because {offers[forced]}; "
-            f"those that do are {', '.join(map(repr, valid))}"
-        )
-    name = forced or min(valid, key=lambda name: valid[name].cost)
-    return name, valid[name]
+def choose(request: Request, forced: str | None) -> tuple[str, Offer]:
+    """The cheapest offer, or that of the forced strategy."""
+    names = [forced] if forced else contenders(request)
+    offers = [(name, BY_NAME[name].offer(request)) for name in names]
+    if valid := [(name, offer) for name, offer in offers if isinstance(offer, Offer)]:
+        return min(valid, key=lambda named: named[1].cost)
+    others = [name for name, offer in collect_offers(request).items() if isinstance(offer, Offer)]
+    raise ValueError(
+        f"strategy={forced!r} does not apply, because {offers[0][1]}; "
+        f"those that do are {', '.join(map(repr, others))}"
+    )
+
+
+def contenders(request: Request) -> Iterable[str]:
+    """The strategies worth costing. The commonest layers have only one that can win."""
+    problem, lanes = request.problem, request.floats.lanes
+    if request.planar or problem.quantization is not None or problem.channels < lanes:
+        return BY_NAME
+    if problem.taps == 1 and problem.groups == 1:
+        return ("pointwise",) if problem.out_channels >= lanes else BY_NAME
+    if problem.depth == problem.multiplier == 1 and problem.channels > 2 * lanes:
+        small = max(problem.rows.kernel, problem.columns.kernel) <= 5
+        return ("channels",) if small else BY_NAME
+    return BY_NAME

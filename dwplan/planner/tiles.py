@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,11 @@ class Cut(NamedTuple):
     def stride(self) -> int:
         """The distance between the first taps of two outputs, counted in the tile's inputs."""
         return 1 if self.axis.kernel == 1 else self.axis.stride // self.skip
+
+    @property
+    def span_unit(self) -> int:
+        """`unit`, unless tiles had to shrink below it."""
+        return self.unit if self.size % self.unit == 0 else 1
 
     @property
     def halo(self) -> int:
@@ -160,14 +166,14 @@ def input_taps(problem: Problem) -> tuple[int, int]:
 
 
 def spatial_spans(cut: Cut) -> Spans:
+    """The spans that the executor runs (see _tables.pxi), with their costs."""
     axis, count = cut.axis, cut.span_count()
     if count == 1:
         return Spans(np.array([[0, axis.out_size]], np.intp), np.array([0.0, 1.0]))
-    _check_count(count)
     pieces = ceil_div(cut.length, cut.size)
     phases = np.arange(count // pieces)[:, None]
     lengths = ceil_div(axis.out_size - phases, cut.out_step)  # type: ignore[arg-type]
-    unit = cut.unit if cut.size % cut.unit == 0 else 1
+    unit = cut.span_unit
     units = ceil_div(lengths, unit)
     edges = np.minimum(ceil_div(units * np.arange(pieces + 1), pieces) * unit, lengths)  # type: ignore[arg-type]
     counts = (edges[:, 1:] - edges[:, :-1]).ravel()
@@ -182,13 +188,14 @@ def spatial_spans(cut: Cut) -> Spans:
     return _with_costs(table, counts * (_STORE_IN_TAPS + np.maximum(end - first, 0)))
 
 
+@lru_cache(maxsize=128)
 def channel_spans(channels: int, size: int, group: int, lanes: int) -> Spans:
     """Spans of `size` that never straddle a multiple of `group`, unless they hold whole groups.
 
     A remainder of less than a vector joins the span before it, so that the last vector has
     channels to overlap.
     """
-    _check_count(ceil_div(channels, size))
+    check_span_count(ceil_div(channels, size))
     if size >= group:
         starts = np.arange(0, channels, size // group * group)
     else:
@@ -209,7 +216,7 @@ def _with_costs(table: Array, costs: Array) -> Spans:
     return Spans(table, running / running[-1])
 
 
-def _check_count(spans: int) -> None:
+def check_span_count(spans: int) -> None:
     if spans > MOST_SPANS:
         raise ValueError(
             f"an axis of the output would be cut into {spans} tiles, over the limit of 2**21: "

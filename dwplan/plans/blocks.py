@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, SupportsIndex
 
 import numpy as np
 
 from dwplan.cpu import executors
 from dwplan.cpu.epilogues import RESIDUAL, epilogue_of
-from dwplan.planner import describe, fusion
+from dwplan.planner import describe
+from dwplan.planner.schedule import Schedule
 from dwplan.plans.layer import LayerPlan
 from dwplan.plans.plan import CpuPlan, Plan
 from dwplan.plans.weights import describe_held
@@ -87,23 +88,29 @@ class BlockPlan(CpuPlan):
         problems = tuple(layer._problems[0] for layer in layers)
         super().__init__(problems, layers[0].input_shape, min(asked, default=None))
         self._layers, self._residual = layers, residual
-        self._schedules = fusion.plan_chain([layer._layer for layer in layers])
+        chain = executors.chain_executors(*[layer._planned for layer in layers])
+        self._chain = executors.resize_chain(chain, problems[0].rows.size, problems[0].columns.size)
         packed = (layer._packed[0] for layer in layers)
         epilogues = [layer._epilogues[0] for layer in layers]
         if residual:
             epilogues[-1] = epilogue_of(problems[-1].activation, RESIDUAL, 1)
         *self._earlier, (self._executor, self._packed, self._epilogues) = (
             (
-                executors.bind(schedule),
-                tuple(next(packed) for _ in schedule.layers),
-                tuple(epilogues.pop(0) for _ in schedule.layers),
+                executor,
+                tuple(islice(packed, executor.layer_count)),
+                tuple(epilogues.pop(0) for _ in range(executor.layer_count)),
             )
-            for schedule in self._schedules
+            for executor in self._chain
         )
-        # Bytes per image of the tensors that are written to memory between schedules.
-        self._between = sum(
-            fusion.output_bytes(schedule.layers[-1].problem) for schedule in self._schedules[:-1]
-        )
+
+    @property
+    def _schedules(self) -> list[Schedule]:
+        return [executor.schedule for executor in self._chain]
+
+    @property
+    def _between(self) -> int:
+        """Bytes per image of the tensors that are written to memory between schedules."""
+        return sum(schedule.layers[-1].problem.output_bytes for schedule in self._schedules[:-1])
 
     @property
     def name(self) -> str:

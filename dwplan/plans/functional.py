@@ -382,7 +382,7 @@ def validate(
         weights_shape = arguments.shape("weights_shape", weights_shape)
         problem = make_problem(shape, dtype, weights_shape, weights_dtype, options)
         if execution.device == "cpu":
-            executors.layer_executor(problem, WeightFacts(), execution.strategy)
+            executors.planned_layer(problem, WeightFacts(), execution.strategy, False)
         else:
             from dwplan import opencl
 

@@ -9,6 +9,7 @@ from dwplan._kernels import Executor
 from dwplan.cpu import executors
 from dwplan.cpu.epilogues import epilogue_of
 from dwplan.planner import describe
+from dwplan.planner.schedule import Layer
 from dwplan.planner.windows import Window
 from dwplan.plans import channels_last
 from dwplan.plans.plan import CpuPlan, Plan
@@ -37,20 +38,26 @@ class LayerPlan(CpuPlan):
         self._recipe = recipe
         input_shape, problem, weights, _, (n_threads, strategy, _) = recipe
         super().__init__((problem,), input_shape, n_threads)
-        self._executor = executors.layer_executor(problem, weights.facts(problem), strategy)
-        (self._layer,) = self._executor.schedule.layers
+        self._planned = executors.planned_layer(problem, weights.facts(problem), strategy, True)
+        self._executor = executors.layer_executor(
+            self._planned, problem.rows.size, problem.columns.size
+        )
         self._epilogues = (epilogue_of(problem.activation),)
         # A plan for one run packs once it sees the strides of x, which decide the schedule.
-        self._packed = () if type(weights) is BorrowedWeights else self._pack(self._executor)
+        self._packed = () if type(weights) is BorrowedWeights else self._pack(self._planned)
 
-    def _pack(self, executor: Executor) -> tuple[Array, ...]:
-        return (self._recipe.weights.packed_for(executor.schedule.layers[0]),)
+    @property
+    def _layer(self) -> Layer:
+        return self._executor.schedule.layers[0]
+
+    def _pack(self, layer: Layer) -> tuple[Array, ...]:
+        return (self._recipe.weights.packed_for(layer),)
 
     @cached_property
     def _channels_last(self) -> tuple[Executor, tuple[Array, ...]] | None:
         if (executor := channels_last.executor_like(self._executor)) is None:
             return None
-        return executor, self._pack(executor)
+        return executor, self._pack(executor.schedule.layers[0])
 
     @property
     def name(self) -> str:
@@ -66,12 +73,12 @@ class LayerPlan(CpuPlan):
 
     def run(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
         threads = self._asked_threads if n_threads is None else thread_count(n_threads)
-        problem = self._layer.problem
+        problem = self._problems[0]
         if channels_last.applies(problem, x) and self._channels_last:
             return channels_last.run(
                 *self._channels_last, self._epilogues, problem, x, out, threads
             )
-        packed = self._packed or self._pack(self._executor)
+        packed = self._packed or self._pack(self._planned)
         return self._executor.run(packed, x, out, threads, self._epilogues)
 
     __call__ = run

@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
+from dwplan._kernels import Executor
 from dwplan.cpu import executors
-from dwplan.planner import fusion
+from dwplan.planner.classes import largest_axis
 from dwplan.plans.weights import Weights
 from dwplan.runtime.steps import LayersStep
-from dwplan.spec.problem import Problem
-from dwplan.spec.slots import Slot
+from dwplan.spec.arguments import Array
+from dwplan.spec.layouts import LAYOUTS
+from dwplan.spec.problem import Axis, Problem
+from dwplan.spec.slots import Shape, Slot
+
+CLASSES_KEPT = 64  # by one `Chains`
+
+Groups = list[tuple[Executor, tuple[Array, ...]]]  # of fused layers, each with its packed weights
+
+
+class UnsizedLayer(Protocol):
+    @property
+    def weights(self) -> Weights: ...
+
+    def axes(self, height: int, width: int) -> tuple[Axis, Axis]:
+        """The rows and columns of `problem`, for a small part of its cost."""
+
+    def problem(self, height: int, width: int, dtype: np.dtype[Any], layout: str) -> Problem: ...
 
 
 class BoundEpilogue(NamedTuple):
@@ -18,33 +38,77 @@ class BoundEpilogue(NamedTuple):
     operands: Sequence[Slot] = ()  # each with the shape of its layer's result
 
 
-def bind_layers(
-    layers: Sequence[tuple[Problem, Weights]],
-    strategy: str | None,
-    x: Slot,
-    y: Slot,
-    epilogues: Sequence[BoundEpilogue],
-) -> list[LayersStep]:
-    """The slots are (N, H, W, C) whatever the layout, which is that of the tensors between."""
-    layout = layers[0][0].layout
-    alone = [executors.layer_executor(p, weights.facts(p), strategy) for p, weights in layers]
-    planned = [executor.schedule.layers[0] for executor in alone]
-    if len(layers) > 1 and not layout.channels_first:
-        alone = list(map(executors.bind, fusion.plan_chain(planned)))
-    packed = (
-        weights.packed_for(layer) for (_, weights), layer in zip(layers, planned, strict=True)
-    )
+class Chains:
+    """Chains of layers, each planned once for a class of sizes.
 
-    axes = layout.from_nhwc((0, 1, 2, 3))
-    steps: list[LayersStep] = []
-    x, done = x.transpose(axes), 0
-    for executor in alone:
-        schedule, result = executor.schedule, y.transpose(axes)
-        if len(steps) < len(alone) - 1:
-            result = Slot.new(schedule.output_shape(x.shape[0]), schedule.output_dtype)
-        weights = tuple(next(packed) for _ in schedule.layers)
-        own = epilogues[done : done + len(weights)]
-        operands = (x, result, *(slot.transpose(axes) for each in own for slot in each.operands))
-        steps.append(LayersStep(executor, weights, tuple(each.packed for each in own), operands))
-        x, done = result, done + len(weights)
-    return steps
+    The first size that a chain meets is often its only one, so that gets tiles of its own. No bit
+    depends on tiles. No lock is needed, since threads that race plan equal groups.
+    """
+
+    def __init__(self, strategy: str | None) -> None:
+        self._strategy = strategy
+        self._first_sizes: dict[tuple[UnsizedLayer, ...], Shape] = {}
+        self._classes: dict[tuple[object, ...], Groups] = {}
+
+    def steps(
+        self,
+        layers: tuple[UnsizedLayer, ...],
+        x: Slot,
+        y: Slot,
+        layout: str,
+        epilogues: Sequence[BoundEpilogue],
+    ) -> list[LayersStep]:
+        """The slots are (N, H, W, C) whatever the layout, which is that of the tensors between."""
+        (batch, height, width, _), groups = x.shape, self._groups(layers, x, y, layout)
+        if layout != "NHWC":
+            axes = LAYOUTS[layout].from_nhwc((0, 1, 2, 3))
+            x, y = x.transpose(axes), y.transpose(axes)
+            epilogues = [
+                BoundEpilogue(packed, [slot.transpose(axes) for slot in slots])
+                for packed, slots in epilogues
+            ]
+        steps, done = [], 0
+        for planned, weights in groups:
+            executor, first, done = planned.resized(height, width), done, done + len(weights)
+            result = y if done == len(layers) else Slot.new(executor.output_shape(batch), y.dtype)
+            packed, slots = zip(*epilogues[first:done], strict=True)
+            operands = (x, result, *chain.from_iterable(slots))
+            steps.append(LayersStep(executor, weights, packed, operands))
+            x, (height, width) = result, executor.output_size
+        return steps
+
+    def _groups(self, layers: tuple[UnsizedLayer, ...], x: Slot, y: Slot, layout: str) -> Groups:
+        (_, height, width, _), planar = x.shape, LAYOUTS[layout].channels_first
+        fit = self._first_sizes.setdefault(layers, (height, width)) == (height, width)
+        parts: list[object] = [layers, x.dtype, y.dtype, layout, fit]
+        for layer in layers:
+            rows, columns = layer.axes(height, width)
+            parts += largest_axis(rows, False), largest_axis(columns, planar)
+            height, width = rows.out_size, columns.out_size
+        if (groups := self._classes.get(key := tuple(parts))) is None:
+            if len(self._classes) >= CLASSES_KEPT:
+                self._classes.clear()
+            groups = self._classes[key] = self._plan(layers, x, y, layout, fit)
+        return groups
+
+    def _plan(
+        self, layers: tuple[UnsizedLayer, ...], x: Slot, y: Slot, layout: str, fit: bool
+    ) -> Groups:
+        (_, height, width, _), dtype, planned, packed = x.shape, x.dtype, [], []
+        for layer in layers:
+            problem = layer.problem(height, width, dtype, layout)
+            facts = layer.weights.facts(problem)
+            planned.append(executors.planned_layer(problem, facts, self._strategy, fit))
+            packed.append(layer.weights.packed_for(planned[-1]))
+            height, width, dtype = problem.rows.out_size, problem.columns.out_size, y.dtype
+        # Layers of planes stay apart.
+        parts = [[each] for each in planned] if LAYOUTS[layout].channels_first else [planned]
+        weights = iter(packed)
+        return [
+            (executor, tuple(islice(weights, executor.layer_count)))
+            for part in parts
+            for executor in executors.chain_executors(*part)
+        ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Chains, (self._strategy,)

@@ -23,7 +23,7 @@ class LayersStep(NamedTuple):
 
     @property
     def cycles(self) -> float:
-        return self.executor.schedule.cost * self.operands[0].shape[0]
+        return self.executor.cycles_per_image * self.operands[0].shape[0]
 
 
 class NumpyStep(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -98,6 +98,16 @@ class Problem:
     def pixels(self) -> int:
         """Output pixels of one image."""
         return self.rows.out_size * self.columns.out_size
+
+    @cached_property
+    def output_bytes(self) -> int:
+        """Of one image."""
+        return self.pixels * self.out_channels * self.output_dtype.itemsize
+
+    def resized(self, height: int, width: int) -> Problem:
+        """For another input size, with as much padding."""
+        rows, columns = Axis(height, *self.rows[1:]), Axis(width, *self.columns[1:])
+        return replace(self, rows=rows, columns=columns)
 
     def axes(self, sideways: bool) -> tuple[Axis, Axis]:
         """The rows and the columns, or those of the layer turned on its side."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dwplan.planner.classes import largest_problem
 from dwplan.planner.describe import register_tile
 from dwplan.planner.offer import Request
 from dwplan.planner.schedule import plan_layer
@@ -38,6 +39,10 @@ def problem_of(layer, layout, dtype):
     return make_problem(shape, np.dtype(dtype), weights_shape, np.dtype(dtype), options)
 
 
+def planned_for(problem, target):
+    return plan_layer(Request(largest_problem(problem), target), None).fitted_to(problem)
+
+
 def summary(planned):
     offer, tiling = planned.offer, planned.offer.tiling
     rows, columns = (f"{cut.size}{'v' * cut.views}" for cut in (tiling.rows, tiling.columns))
@@ -53,7 +58,7 @@ def current_plans():
     layers = json.loads(LAYERS.read_text())
     return [
         f"{target} {layer['name']} {layout} {dtype}: "
-        + summary(plan_layer(Request(problem_of(layer, layout, dtype), TARGETS[target]), None))
+        + summary(planned_for(problem_of(layer, layout, dtype), TARGETS[target]))
         for target, layer, (layout, dtype) in product(TARGETS, layers, VARIANTS)
     ]
 

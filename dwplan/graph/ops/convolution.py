@@ -17,18 +17,20 @@ from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide, misfit
 from dwplan.plans.weights import Weights
 from dwplan.runtime.arena import Arenas
-from dwplan.runtime.layers import BoundEpilogue, bind_layers
+from dwplan.runtime.layers import BoundEpilogue, Chains
 from dwplan.runtime.program import Context, Program
 from dwplan.runtime.steps import LayersStep
 from dwplan.spec.activation import IDENTITY, Activation
 from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
 from dwplan.spec.expression import Operand, apply, terms
 from dwplan.spec.layouts import LAYOUTS
-from dwplan.spec.problem import Options, Problem, make_problem
+from dwplan.spec.problem import Axis, Options, Problem, make_problem
 from dwplan.spec.slots import Shape, Slot
 
 T = TypeVar("T")
 
+_STILL = Slide()  # along an axis that a layer does not have
 _RESIDUALS = RESIDUAL, apply("add", Operand(1), RESULT)
 _ONLY_FLOAT32 = {"log", "erf", "gelu"}  # functions whose compiled forms are no more precise
 
@@ -102,8 +104,12 @@ class Filter:
                 raise misfit(axis)
         return (shape[0], self.out_channels, *sizes)
 
+    def axes(self, height: int, width: int) -> tuple[Axis, Axis]:
+        slides = (_STILL, _STILL, *self.slides)
+        return slides[-2].over(height), slides[-1].over(width)
+
     def problem(self, height: int, width: int, dtype: Type, layout: str) -> Problem:
-        rows, columns = map(Slide.over, (Slide(), Slide(), *self.slides)[-2:], (height, width))
+        rows, columns = self.axes(height, width)
         options = Options(
             LAYOUTS[layout],
             "OIHW",
@@ -206,7 +212,7 @@ class Convolution(Op):
             y = np.empty(layer.shape(x.shape), x.dtype)
             source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
             if y.size:
-                steps = _steps([_Stage.plain(layer, y.shape)], source, target, y.dtype, "NHWC")
+                steps = self._steps([_Stage.plain(layer, y.shape)], source, target, "NHWC")
                 Program(steps, [source], [target]).run([x, y], Context(1, Arenas()))
             x = layer.epilogue.evaluate(y, *operands) if layer.epilogue else y
         return x
@@ -247,10 +253,21 @@ class Convolution(Op):
 
         y = to.result(order, takes_tiles) if ends_chain else Slot.new(shape, to.dtype, order)
         done = 0
-        for step in _steps(stages, x, y, to.dtype, "NCHW" if is_planar else "NHWC"):
+        for step in self._steps(stages, x, y, "NCHW" if is_planar else "NHWC"):
             first, done = done, done + len(step.weights)
             to.emit([step], *stages[first:done], shape=stages[done - 1].shape)
         return y
+
+    def _steps(self, stages: list[_Stage], x: Slot, y: Slot, layout: str) -> list[LayersStep]:
+        layers, _, epilogues, _ = zip(*stages, strict=True)
+        source, target = layers[0].images(x), layers[0].images(y)
+        assert source and target
+        return self._chains.steps(layers, source, target, layout, epilogues)
+
+    @cached_property
+    def _chains(self) -> Chains:
+        # The rows of a matrix may be a batch, on whose size no choice of strategy may depend.
+        return Chains(None if self.filters[0].slides else "pointwise")
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, *others: Tensor) -> bool:
         shape, is_batched = x.shape, batched[0]
@@ -260,21 +277,6 @@ class Convolution(Op):
                 return False
             shape, is_batched = op.broadcast([each.shape for each in tensors]), any(flags)
         return True
-
-
-def _steps(stages: list[_Stage], x: Slot, y: Slot, dtype: Type, layout: str) -> list[LayersStep]:
-    """`dtype` is that of the layers' results."""
-    first = stages[0].layer
-    source, target = first.images(x), first.images(y)
-    assert source and target
-    (_, height, width, _), given, layers = source.shape, x.dtype, []
-    for stage in stages:
-        problem = stage.layer.problem(height, width, given, layout)
-        layers.append((problem, stage.layer.weights))
-        height, width, given = problem.rows.out_size, problem.columns.out_size, dtype
-    # The rows of a matrix may be a batch, on whose size no choice of strategy may depend.
-    strategy = None if first.slides else "pointwise"
-    return bind_layers(layers, strategy, source, target, [stage.epilogue for stage in stages])
 
 
 @dataclass(frozen=True)
