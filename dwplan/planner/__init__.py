@@ -8,6 +8,7 @@ with its axes cut into spans. A Schedule is one layer, or several fused, as plai
 executor. Nothing is timed, so a layer has the same plan on every CPU with the same Target.
 
 what there is     capabilities (instruction sets and arithmetics), target (one CPU's choice)
+sizes of images   classes (those that share a plan)
 geometry          views (dilation), tiles (spans and their shrinking), windows (threads)
 offers            offer (Request, Draft, Offer, shared costs), packing, strategies (the list)
 strategies        direct/ (sliding a kernel), matrix/ (matrix products), unfold (im2col)

@@ -52,6 +52,7 @@ class Layer:
         self.tiles_per_row = columns * len(self.channel_spans.table)  # at most
         vectors = ceil_div(self.problem.out_channels, offer.channel_lanes)
         self.weights_size = vectors * offer.packing.weights_block
+        self.row_bytes = self.problem.output_bytes // self.problem.rows.out_size  # of the output
         self.shares_input = self.problem.groups == 1
         *self._offsets, self.scratch_size = accumulate(map(padded_size, offer.buffers), initial=0)
 
@@ -80,6 +81,8 @@ class Layer:
 
     def resized(self, problem: Problem) -> Layer:
         """For a member of this layer's class, with the same tiles and scratch."""
+        if problem == self.problem:
+            return self
         down, across = problem.axes(self.offer.sideways)
         rows = self.tiling.rows._replace(axis=down)
         columns = self.tiling.columns._replace(axis=across)
@@ -153,9 +156,9 @@ def held_sizes(layers: Sequence[Layer], rows: int) -> list[int]:
     """The most bytes that each layer but the last keeps, for a band of so many rows."""
     sizes = []
     for index in range(len(layers) - 1, 0, -1):
-        axis, producer = layers[index].problem.rows, layers[index - 1].problem
+        axis = layers[index].problem.rows
         rows = min((rows - 1) * axis.stride + axis.reach, axis.size)
-        sizes.append(rows * (producer.output_bytes // producer.rows.out_size))
+        sizes.append(rows * layers[index - 1].row_bytes)
     return sizes[::-1]
 
 

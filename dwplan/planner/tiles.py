@@ -56,7 +56,8 @@ class Cut(NamedTuple):
     @property
     def length(self) -> int:
         """Outputs of the longest view."""
-        return ceil_div(self.axis.out_size, self.out_step)
+        outputs = self.axis.out_size
+        return ceil_div(outputs, self.period) if self.views else outputs
 
     @property
     def tap_step(self) -> int:
@@ -147,6 +148,8 @@ def shrink(
 def real_taps(axis: Axis) -> int:
     """Pairs of an output and a tap that read the input, rather than its padding."""
     outputs, last = axis.out_size, axis.size - 1
+    if not (axis.pad_before or axis.pad_after):
+        return outputs * axis.kernel
     step = ceil_div(axis.kernel, _MOST_COUNTED_TAPS)
     total = 0
     for tap in range(step // 2, axis.kernel, step):

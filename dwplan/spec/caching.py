@@ -28,4 +28,4 @@ class cached_property(Generic[Value]):
     def __get__(self, instance: object, owner: type | None = None) -> object:
         if instance is None:
             return self
-        return vars(instance).setdefault(self._name, self._compute(instance))
+        return instance.__dict__.setdefault(self._name, self._compute(instance))

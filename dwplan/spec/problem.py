@@ -40,7 +40,8 @@ class Axis(NamedTuple):
 
     @property
     def out_size(self) -> int:
-        return (self.size + self.pad_before + self.pad_after - self.reach) // self.stride + 1
+        size, kernel, stride, dilation, before, after = self
+        return (size + before + after - (kernel - 1) * dilation - 1) // stride + 1
 
     def same_padding(self) -> tuple[int, int]:
         """The least that gives ceil(size / stride) outputs, in two parts, the longer last."""

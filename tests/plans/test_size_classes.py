@@ -10,9 +10,12 @@ from support import SAME_3X3, assert_same_bits, check_windows, every_plan, guard
 
 import dwplan
 from dwplan.cpu import executors
+from dwplan.graph.ops.convolution import Convolution, Filter
+from dwplan.graph.ops.slides import Slide
 from dwplan.planner import strategies
 from dwplan.planner.classes import largest_axis
 from dwplan.planner.offer import Offer
+from dwplan.runtime.layers import CLASSES_KEPT
 from dwplan.spec.problem import Axis
 
 
@@ -99,6 +102,19 @@ def test_a_fused_block_serves_its_whole_class(size, padding):
         expected = plan.with_input_shape(expected.shape)(expected)
     assert_same_bits(run_poisoned(block, x), expected)
     check_windows(block, x)
+
+
+@pytest.mark.parametrize(("groups", "stride"), [(1, 1), (1, 2), (24, 1), (24, 2)])
+def test_a_model_gives_the_bits_of_a_plan_whatever_ran_before(groups, stride):
+    case = Case((1, 9, 9, 24), 24, groups, stride=(stride, stride))
+    slides = [Slide(3, stride, same="after")] * 2
+    layer = Convolution((Filter.of(case.hwio.transpose(3, 2, 0, 1), case.bias, slides, groups),))
+    options, rng = case.options | {"padding": "same"}, np.random.default_rng(0)
+    for size in rng.integers(1, 45, (200, 2)):
+        x = rng.standard_normal((1, *size, 24), np.float32)
+        y = layer.evaluate(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
+        assert_same_bits(y, dwplan.conv(x, case.weights, case.bias, **options), size)
+        assert len(layer._chains._classes) <= CLASSES_KEPT
 
 
 def test_an_executor_refuses_an_image_beyond_its_scratch():
