@@ -173,7 +173,6 @@ class Schedule:
     def __init__(self, layers: Sequence[Layer], band_rows: int = 0) -> None:
         self.layers, self.band_rows = tuple(layers), band_rows
         self.output_dtype = layers[-1].problem.output_dtype
-        self.cost = sum(layer.offer.cost for layer in layers)
         self.scratch_size = max(layer.scratch_size for layer in layers)
         self.held = []
         for layer, size in zip(layers, held_sizes(layers, band_rows), strict=False):
@@ -190,18 +189,19 @@ class Schedule:
             problem = layer.problem.resized(height, width)
             layers.append(layer.resized(problem))
             height, width = problem.rows.out_size, problem.columns.out_size
-        schedule.layers, schedule.cost = tuple(layers), sum(each.offer.cost for each in layers)
+        schedule.layers = tuple(layers)
         return schedule
 
     @property
     def tiles_per_image(self) -> int:
-        return math.prod(len(running) - 1 for running in self.levels)
+        if self.band_rows:
+            return band_count(self.layers[-1].problem.rows.out_size, self.band_rows)
+        return math.prod(len(spans.table) for spans in self.layers[0].spans)
 
     @property
     def band_edges(self) -> Array:
         """The rows of the last layer's output where bands start, and where the last one ends."""
-        height = self.layers[-1].problem.rows.out_size
-        count = band_count(height, self.band_rows)
+        height, count = self.layers[-1].problem.rows.out_size, self.tiles_per_image
         return np.arange(count + 1) * height // count
 
     @property
@@ -210,9 +210,6 @@ class Schedule:
         if self.band_rows:
             return [self.band_edges / self.layers[-1].problem.rows.out_size]
         return [self.layers[0].spans[axis].running_cost for axis in self.layers[0].tiling.order]
-
-    def output_shape(self, batch: int) -> tuple[int, ...]:
-        return self.layers[-1].problem.output_shape(batch)
 
     def forms(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """What the executor expects of the input and of the output."""

@@ -50,12 +50,10 @@ class _NoPacking(NamedTuple):
 class _UnfoldSchedule(Schedule):
     """Whatever the layout of the input, the matrix comes as (N, OH, OW, columns)."""
 
-    def output_shape(self, batch: int) -> tuple[int, ...]:
-        problem = self.layers[0].problem
-        return batch, problem.rows.out_size, problem.columns.out_size, problem.out_channels
-
     def forms(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        matrix = form(LAYOUTS["NHWC"], self.output_shape(1), self.output_dtype, sideways=False)
+        problem = self.layers[0].problem
+        shape = 1, problem.rows.out_size, problem.columns.out_size, problem.out_channels
+        matrix = form(LAYOUTS["NHWC"], shape, self.output_dtype, sideways=False)
         return super().forms()[0], matrix
 
 

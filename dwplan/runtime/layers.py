@@ -41,8 +41,8 @@ class BoundEpilogue(NamedTuple):
 class Chains:
     """Chains of layers, each planned once for a class of sizes.
 
-    The first size that a chain meets is often its only one, so that gets tiles of its own. No bit
-    depends on tiles. No lock is needed, since threads that race plan equal groups.
+    The first size that a chain meets is often its only one, so it gets fitted tiles, which change
+    no bit. No lock is needed, since threads that race plan equal groups.
     """
 
     def __init__(self, strategy: str | None) -> None:
@@ -101,7 +101,6 @@ class Chains:
             planned.append(executors.planned_layer(problem, facts, self._strategy, fit))
             packed.append(layer.weights.packed_for(planned[-1]))
             height, width, dtype = problem.rows.out_size, problem.columns.out_size, y.dtype
-        # Layers of planes stay apart.
         parts = [[each] for each in planned] if LAYOUTS[layout].channels_first else [planned]
         weights = iter(packed)
         return [
