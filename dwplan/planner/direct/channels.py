@@ -38,6 +38,7 @@ IN_PLACE_STRIPS = 8  # side by side, in a tile that is read in place
 LOADED_STRIPS = 4  # in one that is loaded
 TRANSPOSED_STRIPS = 16  # in one that is transposed, which is quick on long runs of pixels
 LOADED_ROWS = 8
+CASCADE_BAND = 2 * BAND  # rows of a 5×5 cascade, which takes four steps to fill its levels
 LOADED_VECTORS = 4  # of channels: a copy is quick on long runs of them
 CROWDED_VECTORS = 16  # the same, where pixels crowd the cache sets
 HALOS = 4  # a loaded tile's length over that of its halo
@@ -254,8 +255,10 @@ class _Channels(Draft):
         """The executor joins tiles along their channels, so those are the cheapest to cut."""
         rows = self.rows
         band = cache_lines.rolling_band(self.problem) if self.rolls else BAND
+        if self.cascades and rows.axis.kernel > 3:
+            band = CASCADE_BAND
         band //= min(rows.stride, 2)
-        # Views of up to two bands stay whole, except for an undilated 3×3 kernel. That is bound
+        # Views of up to twice BAND stay whole, except for an undilated 3×3 kernel. That is bound
         # by memory, and gains if each thread keeps the same rows from one layer to the next.
         if rows.length <= 2 * BAND and not (self.rolls and rows.period == 1):
             band *= 2

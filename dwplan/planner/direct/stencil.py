@@ -90,6 +90,7 @@ def can_cascade(problem: Problem, rows: Cut, columns: Cut, arithmetic: Arithmeti
     fits = arithmetic.registers == 32 and not arithmetic.quads
     wide = ceil_div(columns.axis.out_size, columns.period) >= CASCADE_STRIP - 1
     tall = ceil_div(rows.axis.size, rows.axis.dilation) >= CASCADE_ROWS
+    tall &= rows.axis.out_size > rows.period  # the sums of a single row would wait for each other
     return shape in CASCADES and fits and wide and tall and problem.depth == problem.multiplier == 1
 
 
