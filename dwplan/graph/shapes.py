@@ -41,6 +41,10 @@ class Shaper:
 
     def sizes(self, inputs: Sequence[Tensor]) -> Sizes:
         """Those inputs that are `shaping` come as arrays."""
+        with np.errstate(all="ignore"):
+            return self._sizes(inputs)
+
+    def _sizes(self, inputs: Sequence[Tensor]) -> Sizes:
         tensors = self._constants | dict(zip(self.graph.inputs, inputs, strict=True))
         nodes, budget = [], SHAPING_BUDGET
         try:
@@ -57,8 +61,7 @@ class Shaper:
                     if is_known and (budget := budget - work) < 0:
                         raise ValueError("it takes over 2**27 elements to work out the shapes")
                 if is_known:
-                    with np.errstate(all="ignore"):
-                        tensors[output] = evaluate(op, operands, op.kept_type(output.dtype), shape)
+                    tensors[output] = evaluate(op, operands, op.kept_type(output.dtype), shape)
                 else:
                     tensors[output] = Sized(shape)
                     nodes.append(node)

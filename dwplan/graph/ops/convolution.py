@@ -14,7 +14,7 @@ from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
-from dwplan.graph.ops.slides import Slide, misfit
+from dwplan.graph.ops.slides import Slide, out_sizes
 from dwplan.plans.weights import Weights
 from dwplan.runtime.arena import Arenas
 from dwplan.runtime.layers import BoundEpilogue, Chains
@@ -97,12 +97,7 @@ class Filter:
             raise ValueError(f"{self} does not suit an input of shape {shape}")
         if not slides:
             return (*shape[:-1], self.out_channels)
-        sizes = []
-        for axis in map(Slide.over, slides, shape[2:]):
-            sizes.append(axis.out_size)
-            if sizes[-1] < 1:
-                raise misfit(axis)
-        return (shape[0], self.out_channels, *sizes)
+        return (shape[0], self.out_channels, *out_sizes(slides, shape[2:]))
 
     def axes(self, height: int, width: int) -> tuple[Axis, Axis]:
         slides = (_STILL, _STILL, *self.slides)

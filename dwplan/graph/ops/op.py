@@ -142,7 +142,7 @@ def one_type(inputs: Sequence[Value]) -> Type:
 
 
 def integers(values: Array) -> list[int]:
-    return [int(value) for value in values.ravel().tolist()]
+    return list(map(int, values.ravel().tolist()))
 
 
 def axis_of(axis: int, rank: int) -> int:
