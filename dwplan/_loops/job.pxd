@@ -100,8 +100,7 @@ cdef struct Shortcut:  # an epilogue as some of these stages, in this order
     bint hardswish
     bint leaky
     bint affine
-    bint adds  # its only operand
-    bint floored  # that sum
+    bint adds  # its only operand, and then takes the maximum with `floor`
     double slope
     double scale
     double shift

@@ -194,7 +194,8 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     product.job, product.bare, product.y_kind = job, False, result.kind
     product.pixels, product.far = tile.rows.count * tile.columns.count, tile.far
     product.y = pixels_of(tile, result.data, result.row, result.column, table)
+    product.shortcut = shortcut_of(tile, can_add(tile, &result, &product.to_addend))
     if not tile.same_input:
         find_operands(tile, product, table + product.pixels + ADDRESSES)
     multiply_groups(tile, product[0], job.depth * OPERAND_BYTES)
-    store(tile, result, NULL)
+    store(tile, result, product.shortcut)

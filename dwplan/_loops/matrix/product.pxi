@@ -41,6 +41,8 @@ cdef struct Product:  # y = x · weights, for all the pixels of a tile and one p
     Py_ssize_t steps  # of the sum, for each tap
     Pixels y
     Kind y_kind
+    const Shortcut* shortcut  # or NULL
+    Py_ssize_t to_addend  # bytes from each output to what the shortcut adds to it, if it does
     const char* weights  # the bias, any requantization scales, and then [tap][step][vector]
     bint bare  # only the products are summed: there is no bias, scale or clamp
     bint far  # inputs and outputs are worth prefetching
@@ -55,6 +57,7 @@ cdef inline Pixels evenly_spaced(const char* first, Py_ssize_t step) noexcept no
 
 cdef inline void store_panel_as(
     Kind kind,
+    bint adding,
     Py_ssize_t lanes,
     Panel panel,
     int pixels,
@@ -64,7 +67,8 @@ cdef inline void store_panel_as(
     Py_ssize_t count,
 ) noexcept nogil:
     cdef Pixels pixel = product.y
-    cdef Py_ssize_t start, last = product.last_vector
+    cdef Py_ssize_t start, last = product.last_vector, to_addend = product.to_addend
+    cdef vec value, floor = vsplat(product.shortcut.floor if adding else 0)
     cdef int i, v, vectors = panel.vectors, zero = product.job.output_zero
     cdef char* y = <char*>pixel.base + first * pixel.step
     for i in range(pixels):
@@ -74,7 +78,10 @@ cdef inline void store_panel_as(
             for v in range(vectors):
                 start = last if v == vectors - 1 and vectors > 1 else v * LANES
                 start = start // panel.lanes_per_output * item_size(kind)
-                store_lanes(kind, y + start, sums[v][i], lanes, zero)
+                value = sums[v][i]
+                if adding:
+                    value = added(value, y + start + to_addend, lanes, floor)
+                store_lanes(kind, y + start, value, lanes, zero)
             y = advance(y, pixel.step)
 
 
@@ -88,11 +95,13 @@ cdef inline void store_panel(
     Py_ssize_t count,
 ) noexcept nogil:
     if INTEGER_SUMS and likely(product.y_kind != INT32):
-        store_panel_as(UINT8, lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(UINT8, False, lanes, panel, pixels, sums, product, first, count)
     elif stores_half() and unlikely(product.y_kind == FLOAT16):
-        store_panel_as(FLOAT16, lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(FLOAT16, False, lanes, panel, pixels, sums, product, first, count)
+    elif adds(product.shortcut):
+        store_panel_as(real_kind(), True, lanes, panel, pixels, sums, product, first, count)
     else:
-        store_panel_as(real_kind(), lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(real_kind(), False, lanes, panel, pixels, sums, product, first, count)
 
 
 cdef inline void prefetch_next_outputs(
@@ -106,6 +115,19 @@ cdef inline void prefetch_next_outputs(
             if v * VECTOR_BYTES % CACHE_LINE == 0:
                 prefetch_far(y + v * LANES * item_size(product.y_kind))
         y = advance(y, product.y.step)
+
+
+cdef inline void prefetch_addends(
+    Panel panel, int pixels, const Product* product, Py_ssize_t first
+) noexcept nogil:
+    """Fetch what this strip adds, so that it arrives behind the multiply-adds."""
+    cdef Py_ssize_t k, step = product.y.step
+    cdef const char* addend = <char*>product.y.base + product.to_addend + first * step
+    cdef int _
+    for _ in range(pixels):
+        for k from 0 <= k < panel.vectors * VECTOR_BYTES // panel.lanes_per_output by CACHE_LINE:
+            prefetch(addend + k)
+        addend = advance(addend, step)
 
 
 cdef inline bint find_inputs(
@@ -194,6 +216,8 @@ cdef inline void multiply_strip(
 
     if unlikely(product.far) and product.y.table == NULL:
         prefetch_next_outputs(pixels, vectors, product, first)
+    if adds(product.shortcut) and product.y.table == NULL:
+        prefetch_addends(panel, pixels, product, first)
     for tap in range(product.taps):
         if not find_inputs(pixels, inputs, product, first + tap * product.pixels, count):
             w += product.steps * vectors * VECTOR_BYTES
@@ -211,6 +235,7 @@ cdef inline void multiply_strip(
             scale_and_clamp(
                 product.job, sums[v], pixels, product.weights + (vectors + v) * VECTOR_BYTES
             )
+            activate(product.shortcut, sums[v], pixels)
     if vectors > 1 or (panel.lanes_per_output == 1 and likely(product.lanes == LANES)):
         store_panel(LANES // panel.lanes_per_output, panel, pixels, sums, product, first, count)
     else:

@@ -412,6 +412,7 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
 
     cdef Product product
     product.job, product.bare, product.padding, product.y_kind = job, True, NULL, real_kind()
+    product.shortcut = NULL
     product.pixels, product.taps, product.steps, product.lanes = count, 1, job.depth, LANES
     product.offsets, product.zone_ends, product.far = offsets, NULL, False
     product.weights = tile.weights + tile.channels.start // LANES * job.weights_block

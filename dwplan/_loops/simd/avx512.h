@@ -18,6 +18,9 @@ typedef __mmask16 lane_mask;
 #define vfma _mm512_fmadd_pd
 #define vat_least(v, low) _mm512_max_pd(low, v)
 #define vat_most(v, high) _mm512_min_pd(high, v)
+#define vmax(a, b) _mm512_mask_max_pd(a, _mm512_cmp_pd_mask(a, a, _CMP_ORD_Q), a, b)
+#define vmin(a, b) _mm512_mask_min_pd(a, _mm512_cmp_pd_mask(a, a, _CMP_ORD_Q), a, b)
+#define vscale _mm512_scalef_pd
 #else
 #define vload_masked(p, mask, rest) _mm512_mask_loadu_ps(rest, mask, p)
 #define lanes_within(positions, length) in_mask_register(_mm512_cmplt_epu32_mask((__m512i)(positions), _mm512_set1_epi32(length)))

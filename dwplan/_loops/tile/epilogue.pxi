@@ -76,8 +76,7 @@ cdef void gather(
         load_box(box, lines.kind, lines.swapped)
 
 
-cdef void finish_blocks(const Walk* walk, Py_ssize_t count) noexcept nogil:
-    """Run the program at the first `count` positions of the sources, and overwrite the first."""
+cdef void interpret_blocks(const Walk* walk, Py_ssize_t count) noexcept nogil:
     cdef vec x[ACCUMULATOR]
     cdef Py_ssize_t position
     cdef Reader result
@@ -89,6 +88,33 @@ cdef void finish_blocks(const Walk* walk, Py_ssize_t count) noexcept nogil:
         interpret(walk.epilogue.program, walk.epilogue.length, walk.sources, position, x)
         for i in range(ACCUMULATOR):
             vstore(seek(&result, i), x[i])
+
+
+cdef void shortcut_blocks(const Walk* walk, Py_ssize_t count) noexcept nogil:
+    """A shortcut needs no dispatch, so it goes a vector at a time, which suits the prefetchers."""
+    cdef Shortcut shortcut = walk.epilogue.shortcut
+    cdef Vectors result = walk.sources[0], addend = walk.sources[shortcut.adds]
+    cdef vec x, floor = vsplat(shortcut.floor)
+    cdef Py_ssize_t _, i, length = ACCUMULATOR
+    if result.pace == length * result.step and addend.pace == length * addend.step:
+        count, length = 1, count * length
+    for _ in range(count):
+        for i in range(length):
+            x = vload(result.data + i * result.step)
+            activate(&shortcut, &x, 1)
+            if shortcut.adds:
+                x = added(x, addend.data + i * addend.step, LANES, floor)
+            vstore(result.data + i * result.step, x)
+        result.data += result.pace
+        addend.data += addend.pace
+
+
+cdef inline void finish_blocks(const Walk* walk, Py_ssize_t count) noexcept nogil:
+    """Apply the epilogue at the first `count` positions of the sources, and overwrite the first."""
+    if walk.epilogue.has_shortcut:
+        shortcut_blocks(walk, count)
+    else:
+        interpret_blocks(walk, count)
 
 
 cdef void finish_run(

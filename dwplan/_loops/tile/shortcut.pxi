@@ -1,11 +1,11 @@
 # The commonest epilogues, applied to sums that are still in their registers. That spares the
 # interpreter's pass over the tile. Each stage is the arithmetic of one opcode, so the bits agree.
 
-cdef inline const Shortcut* shortcut_of(const Tile* tile, bint can_add) noexcept nogil:
-    """NULL unless the tile has an epilogue that the loop can apply as a shortcut."""
+cdef inline const Shortcut* shortcut_of(const Tile* tile, bint adding) noexcept nogil:
+    """NULL unless the tile has an epilogue that is a shortcut, which adds only if `adding`."""
     if INTEGER_SUMS or tile.epilogue == NULL or not tile.epilogue.has_shortcut:
         return NULL
-    return &tile.epilogue.shortcut if can_add or not tile.epilogue.shortcut.adds else NULL
+    return &tile.epilogue.shortcut if adding or not tile.epilogue.shortcut.adds else NULL
 
 
 cdef inline void activate(const Shortcut* shortcut, vec* sums, int count) noexcept nogil:
@@ -25,3 +25,12 @@ cdef inline void activate(const Shortcut* shortcut, vec* sums, int count) noexce
         a, b = vsplat(shortcut.scale), vsplat(shortcut.shift)
         for i in range(count):
             sums[i] = vfma(sums[i], a, b)
+
+
+cdef inline bint adds(const Shortcut* shortcut) noexcept nogil:
+    return not INTEGER_SUMS and unlikely(shortcut != NULL) and shortcut.adds
+
+
+cdef inline vec added(vec x, const char* addend, Py_ssize_t lanes, vec floor) noexcept nogil:
+    """The last stage."""
+    return vmax(vadd(x, load_lanes(real_kind(), addend, lanes, 0)), floor)

@@ -97,6 +97,22 @@ cdef inline Tensor result_of(const Tile* tile, bint stores_parts) noexcept nogil
     return interleaved(scratch, tile.columns.count, pixel)
 
 
+cdef inline bint can_add(
+    const Tile* tile, const Tensor* result, Py_ssize_t* distance
+) noexcept nogil:
+    """Whether the epilogue's first operand is at one `distance` from every output in `result`."""
+    if not needs_finish(tile) or tile.epilogue.operands == 0:
+        return False
+    cdef Tensor addend = operand_of(tile, 0)
+    distance[0] = addend.data - result.data
+    return (
+        is_clean(&addend)
+        and addend.channel == result.channel
+        and (addend.column == result.column or tile.columns.count == 1)
+        and (addend.row == result.row or tile.rows.count == 1)
+    )
+
+
 cdef inline Box output_box(
     const Tile* tile, const Tensor* array, const Tensor* reals
 ) noexcept nogil:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from dwplan.planner.job import Opcode
@@ -9,14 +10,12 @@ from dwplan.planner.sizes import EPILOGUE_LENGTH, EPILOGUE_OPERANDS, EPILOGUE_SO
 from dwplan.planner.steps.compiler import compiled
 from dwplan.spec.expression import Expression
 
-# The stages of a Shortcut, each with its opcode and the names of that one's numbers.
-_STAGES = (
-    ("hardswish", "hardswish", ()),
-    ("leaky", "prelu", ("slope",)),
-    ("affine", "multiply_add", ("scale", "shift")),
-    ("adds", "add", ()),
-    ("floored", "maximum", ("floor",)),
-)
+# The stages of a Shortcut that read no operand: the opcode of each, and the names of its numbers.
+_ACTIVATING = {
+    "hardswish": ("hardswish", ()),
+    "leaky": ("prelu", ("slope",)),
+    "affine": ("multiply_add", ("scale", "shift")),
+}
 
 
 def epilogue_fields(expression: Expression, operands: int) -> dict[str, Any] | None:
@@ -33,7 +32,9 @@ def epilogue_fields(expression: Expression, operands: int) -> dict[str, Any] | N
     sources = 1 + operands + len(numbers) + code.temporaries
     if len(program) > EPILOGUE_LENGTH or sources > EPILOGUE_SOURCES:
         return None
-    has_shortcut, shortcut = _shortcut(program, dict(enumerate(numbers, start=1 + operands)))
+    has_shortcut, shortcut = _shortcut(
+        program, dict(enumerate(numbers, start=1 + operands)), operands > 0
+    )
     instructions = [{"opcode": opcode, "a": a, "b": b} for opcode, a, b in program]
     return {
         "operands": operands,
@@ -42,25 +43,35 @@ def epilogue_fields(expression: Expression, operands: int) -> dict[str, Any] | N
         "temporaries": code.temporaries,
         "program": _filled(instructions, {"opcode": 0, "a": 0, "b": 0}, EPILOGUE_LENGTH),
         "numbers": _filled(numbers, 0.0, EPILOGUE_SOURCES),
-        "has_shortcut": has_shortcut and operands == shortcut["adds"],
+        "has_shortcut": has_shortcut,
         "shortcut": shortcut,
     }
 
 
-def _shortcut(program: list[list[int]], numbers: dict[int, float]) -> tuple[bool, dict[str, Any]]:
+def _shortcut(
+    program: list[list[int]], numbers: dict[int, float], has_operand: bool
+) -> tuple[bool, dict[str, Any]]:
     """Whether the stages of a Shortcut make up the whole program, and that struct."""
-    rest, fields = program.copy(), {}
-    for stage, opcode, names in _STAGES:
-        is_next = bool(rest) and rest[0][0] == Opcode[opcode]
-        sources = rest[0][1:][: len(names)] if is_next else []
-        is_next &= all(source in numbers for source in sources)
-        if stage == "adds":
-            is_next = is_next and rest[0][1] == 1
-        if stage == "floored":
-            is_next &= fields["adds"]
-        fields[stage] = is_next
-        fields |= {name: numbers[sources[i]] if is_next else 0.0 for i, name in enumerate(names)}
-        del rest[:is_next]
+    rest = program.copy()
+    fields: dict[str, Any] = {"slope": 0.0, "scale": 0.0, "shift": 0.0, "floor": -math.inf}
+
+    def take(opcode: str, names: tuple[str, ...]) -> bool:
+        """Move the next instruction's numbers into the fields, if it is of this form."""
+        if not rest or rest[0][0] != Opcode[opcode]:
+            return False
+        sources = dict(zip(names, rest[0][1:], strict=False))
+        if not all(source in numbers for source in sources.values()):
+            return False
+        fields.update({name: numbers[source] for name, source in sources.items()})
+        del rest[0]
+        return True
+
+    for stage, form in _ACTIVATING.items():
+        fields[stage] = take(*form)
+    fields["adds"] = rest[:1] == [[Opcode["add"], 1, 0]] and has_operand
+    if fields["adds"]:
+        del rest[0]
+        take("maximum", ("floor",))
     return not rest, fields
 
 
