@@ -125,3 +125,11 @@ def test_an_operand_may_bring_in_the_batch():
     net, x = Builder(), random(40, 8, 60, 60)
     y = net.Add(net.conv(net.ReduceMean("x", [0]), 8, 8), "x")
     net.check(x, net.conv(y, 8, 4), n_threads=2)
+
+
+@pytest.mark.parametrize("channels", [5, 24, 230])
+@pytest.mark.parametrize("function", ["Add", "Max"])
+def test_an_operand_in_another_layout(function, channels):
+    net = Builder()
+    y = getattr(net, function)(net.conv("x", channels, channels), "x")
+    assert "map" not in net.check(random(2, channels, *SIZE), net.conv(y, channels, 4)).split()

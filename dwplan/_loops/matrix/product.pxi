@@ -80,7 +80,7 @@ cdef inline void store_panel_as(
                 start = start // panel.lanes_per_output * item_size(kind)
                 value = sums[v][i]
                 if adding:
-                    value = added(value, y + start + to_addend, lanes, floor)
+                    value = added(value, load_lanes(kind, y + start + to_addend, lanes, 0), floor)
                 store_lanes(kind, y + start, value, lanes, zero)
             y = advance(y, pixel.step)
 

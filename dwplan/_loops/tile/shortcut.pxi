@@ -31,6 +31,6 @@ cdef inline bint adds(const Shortcut* shortcut) noexcept nogil:
     return not INTEGER_SUMS and unlikely(shortcut != NULL) and shortcut.adds
 
 
-cdef inline vec added(vec x, const char* addend, Py_ssize_t lanes, vec floor) noexcept nogil:
+cdef inline vec added(vec x, vec addend, vec floor) noexcept nogil:
     """The last stage."""
-    return vmax(vadd(x, load_lanes(real_kind(), addend, lanes, 0)), floor)
+    return vmax(vadd(x, addend), floor)
