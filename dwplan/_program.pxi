@@ -192,8 +192,13 @@ cdef class ProgramExecutor:
     def add_layers(self, Executor executor, tuple weights, tuple epilogues, tuple slots, sharers):
         """The slots are the input, the output and the operands of the epilogues."""
         cdef cnp.ndarray x = executor.read_input(stand_in(slots[0]))
-        cdef cnp.ndarray y = executor.read_output(stand_in(slots[1]), len(x))
+        cdef cnp.ndarray y = stand_in(slots[1])
+        cdef bint rounds = y.dtype == "float16"  # as the store of any float32 layer can
+        if not rounds:
+            executor.read_output(y, len(x))
         cdef Run run = executor.bind(weights, epilogues, x, y)
+        if rounds:
+            run.y.image.kind = FLOAT16
         cdef bytearray memory = bytearray((len(slots) - 2) * sizeof(Batch))
         cdef Batch* batches = <Batch*><char*>memory
         for i, slot in enumerate(slots[2:]):

@@ -127,9 +127,32 @@ def test_an_operand_may_bring_in_the_batch():
     net.check(x, net.conv(y, 8, 4), n_threads=2)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("kernel", "group"), [(1, 1), (3, 1), (3, 8), (5, 8)])
+def test_a_lone_layer_stays_channels_first(kernel, group, dtype):
+    net = Builder(dtype=dtype)
+    y = net.LeakyRelu(net.Add(net.conv("x", 8, 8, kernel, group=group), "x"))
+    assert "1 step " in net.check(random(2, 8, *SIZE, dtype=dtype), y, tolerance=4e-3)
+
+
 @pytest.mark.parametrize("channels", [5, 24, 230])
 @pytest.mark.parametrize("function", ["Add", "Max"])
 def test_an_operand_in_another_layout(function, channels):
     net = Builder()
     y = getattr(net, function)(net.conv("x", channels, channels), "x")
     assert "map" not in net.check(random(2, channels, *SIZE), net.conv(y, channels, 4)).split()
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.parametrize("channels", [3, 40])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_store_rounds_a_float16_output_as_a_copy_does(layer, channels, channels_last):
+    x, results = random(2, 8, *SIZE, dtype="float16"), []
+    for end in (lambda net, y: y), pooled:
+        net = Builder(dtype="float16")
+        y = end(net, LAYERS[layer](net, "x", channels))
+        y = net.Transpose(y, perm=[0, 2, 3, 1]) if channels_last else y
+        model = load(net.model(y))
+        results.append(model.run(x)[y])
+        assert end is pooled or "copy" not in model.describe(x.shape)
+    assert results[0].tobytes() == results[1].tobytes()

@@ -244,7 +244,8 @@ class Convolution(Op):
 
         def takes_tiles(y: Slot) -> bool:
             images = layer.images(y)
-            return bool(images and y.dtype == to.dtype and y.dtype.itemsize in images.strides[2:])
+            is_stored = y.dtype == to.dtype or (y.dtype, to.dtype) == (op.FLOAT16, op.FLOAT32)
+            return bool(images and is_stored and y.dtype.itemsize in images.strides[2:])
 
         y = to.result(order, takes_tiles) if ends_chain else Slot.new(shape, to.dtype, order)
         done = 0
@@ -257,7 +258,13 @@ class Convolution(Op):
         layers, _, epilogues, _ = zip(*stages, strict=True)
         source, target = layers[0].images(x), layers[0].images(y)
         assert source and target
-        return self._chains.steps(layers, source, target, layout, epilogues)
+        if y.dtype != op.FLOAT16:
+            return self._chains.steps(layers, source, target, layout, epilogues)
+        # The layers stay those of float32, and only the last store rounds.
+        wide = target._replace(dtype=op.FLOAT32)
+        *steps, last = self._chains.steps(layers, source, wide, layout, epilogues)
+        before, result, *others = last.operands
+        return [*steps, last._replace(operands=(before, result._replace(dtype=y.dtype), *others))]
 
     @cached_property
     def _chains(self) -> Chains:
