@@ -247,17 +247,18 @@ cdef class Executor:
     cdef Stage stages[MOST_STAGES]
     cdef Run template
     cdef Form x_form, y_form
-    cdef Py_ssize_t band_rows
+    cdef Py_ssize_t band_size
     cdef bint sideways
 
     def __init__(self, schedule, loops):
         cdef Stage* stage
         self.planned = schedule
         self.x_form, self.y_form = schedule.forms()
-        self.output_dtype, self.band_rows = schedule.output_dtype, schedule.band_rows
+        self.output_dtype, self.band_size = schedule.output_dtype, schedule.band_size
         self.sideways = schedule.layers[0].offer.sideways
         self.template.stages, self.template.stage_count = self.stages, len(loops)
         self.template.scratch_size = schedule.scratch_size
+        self.template.band_axis = schedule.bands.axis
         for index, (layer, loop, held) in enumerate(zip(schedule.layers, loops, schedule.held)):
             stage = &self.stages[index]
             stage.job = job_of(layer.job())
@@ -267,7 +268,9 @@ cdef class Executor:
             stage.cycles_per_pixel = layer.offer.cost / layer.problem.pixels
             stage.held_offset, stage.held.column, stage.held.channel, stage.held.kind = held
             for axis, cut in enumerate(layer.tiling[:2]):
-                stage.cuts[axis] = Cut(cut.axis.reach, cut.axis.pad_after, cut.size, cut.span_unit)
+                stage.cuts[axis] = Cut(
+                    cut.axis.reach, cut.axis.pad_after, cut.size, cut.span_unit, cut.grain
+                )
             stage.spans[2] = <Span*>cnp.PyArray_DATA(layer.channel_spans.table)
             stage.counts[2] = len(layer.channel_spans.table)
 
@@ -276,7 +279,7 @@ cdef class Executor:
         cdef Executor other = Executor.__new__(Executor)
         other.planned, other.output_dtype = self.planned, self.output_dtype
         other.x_form, other.y_form, other.sideways = self.x_form, self.y_form, self.sideways
-        other.template, other.band_rows = self.template, self.band_rows
+        other.template, other.band_size = self.template, self.band_size
         other.template.stages = other.stages
         memmove(other.stages, self.stages, self.template.stage_count * sizeof(Stage))
         other.input_size = height, width
@@ -298,15 +301,15 @@ cdef class Executor:
             if rows > stage.job.rows.size or columns > stage.job.columns.size:
                 raise ValueError("an image is larger than the one that scratch was sized for")
             stage.job.rows.size, stage.job.columns.size = rows, columns
-            self.tables.append(cut_axis(stage, 0, &stage.job.rows))
-            self.tables.append(cut_axis(stage, 1, &stage.job.columns))
+            self.tables.append(cut_axis(stage, 0))
+            self.tables.append(cut_axis(stage, 1))
             rows = out_size(&stage.job.rows, &stage.cuts[0])
             columns = out_size(&stage.job.columns, &stage.cuts[1])
             stage.held.row = columns * stage.held.column
             self.cycles_per_image += stage.cycles_per_pixel * rows * columns
         set_image(&self.y_form, rows, columns)
-        if self.band_rows:
-            self.tables.append(cut_bands(&self.template, rows, band_count(rows, self.band_rows)))
+        if self.band_size:
+            self.tables.append(cut_bands(&self.template, self.band_size))
         else:
             stage = self.stages
             self.template.tiles_per_image = stage.counts[0] * stage.counts[1] * stage.counts[2]

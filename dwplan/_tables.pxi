@@ -1,10 +1,6 @@
 # The tables that depend on an image's size. A new size needs nothing else, so they are filled here,
 # in a fraction of the time that the planner's `spatial_spans` takes to list the same spans.
 
-cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept:
-    return (a + b - 1) // b
-
-
 cdef cnp.ndarray new_table(Py_ssize_t spans):
     cdef cnp.npy_intp[2] shape = [spans, 2]
     return cnp.PyArray_EMPTY(2, shape, cnp.NPY_INTP, 0)
@@ -14,19 +10,19 @@ cdef inline Py_ssize_t out_size(const Axis* axis, const Cut* cut) noexcept:
     return (axis.size + axis.pad_before + cut.pad_after - cut.reach) // axis.stride + 1
 
 
-cdef cnp.ndarray cut_axis(Stage* stage, int index, const Axis* axis):
+cdef cnp.ndarray cut_axis(Stage* stage, int index):
     """Cut each view of a stage's rows or columns evenly. The caller keeps the table alive."""
+    cdef const Axis* axis = axis_of(stage, index)
     cdef const Cut* cut = &stage.cuts[index]
     cdef Py_ssize_t outputs = out_size(axis, cut), step = axis.out_step
     cdef Py_ssize_t phases = min(step, outputs), pieces = ceil_div(outputs, step * cut.size)
-    cdef Py_ssize_t phase, piece, length, units, first, end, count = 0
+    cdef Py_ssize_t phase, piece, length, first, end, count = 0
     cdef cnp.ndarray table = new_table(phases * pieces)
     cdef Span* spans = <Span*>cnp.PyArray_DATA(table)
     for phase in range(phases):
         first, length = 0, ceil_div(outputs - phase, step)
-        units = ceil_div(length, cut.unit)
         for piece in range(1, pieces + 1):
-            end = min(ceil_div(units * piece, pieces) * cut.unit, length)
+            end = piece_end(cut, length, piece, pieces)
             if end > first:
                 spans[count] = Span(phase + first * step, end - first)
                 first, count = end, count + 1
@@ -34,21 +30,37 @@ cdef cnp.ndarray cut_axis(Stage* stage, int index, const Axis* axis):
     return table
 
 
-cdef cnp.ndarray cut_bands(Run* run, Py_ssize_t height, Py_ssize_t count):
-    """Even bands of the last stage's rows, and what each needs of the stages before it."""
+cdef inline Span in_grains(
+    Py_ssize_t first, Py_ssize_t end, const Axis* axis, const Cut* cut
+) noexcept:
+    """The whole grains that hold those of the outputs [first, end) that exist."""
+    cdef Py_ssize_t length = out_size(axis, cut)
+    first, end = min(max(first, 0), length), min(end, length)
+    cdef Py_ssize_t start = first // cut.grain * cut.grain
+    end = min(ceil_div(end, cut.grain) * cut.grain, length) if end > first else start
+    return Span(start, end - start)
+
+
+cdef cnp.ndarray cut_bands(Run* run, Py_ssize_t band_size):
+    """Even bands of the last stage's output, and the whole grains that each needs of the others."""
+    cdef const Stage* stage = run.stages + run.stage_count - 1
+    cdef const Axis* axis = axis_of(stage, run.band_axis)
+    cdef const Cut* cut = &stage.cuts[run.band_axis]
+    cdef Py_ssize_t length = out_size(axis, cut), grain = cut.grain
+    cdef Py_ssize_t count = band_count(length, band_size, grain), grains = ceil_div(length, grain)
     cdef cnp.ndarray table = new_table(count * run.stage_count)
     cdef Span* bands = <Span*>cnp.PyArray_DATA(table)
-    cdef const Axis* axis
-    cdef Py_ssize_t band, s, first, end, last
+    cdef Py_ssize_t band, s, first, end
+    cdef Span made
     for band in range(count):
-        first, end = band * height // count, (band + 1) * height // count
+        first, end = band * grains // count * grain, (band + 1) * grains // count * grain
         for s in range(run.stage_count - 1, -1, -1):
-            bands[band * run.stage_count + s] = Span(first, end - first)
-            axis = &run.stages[s].job.rows
-            last = (end - 1) * axis.stride - axis.pad_before + run.stages[s].cuts[0].reach
-            last = 0 if end == first else last  # no rows need none
-            first = min(max(first * axis.stride - axis.pad_before, 0), axis.size)
-            end = min(max(last, first), axis.size)
+            stage = run.stages + s
+            axis = axis_of(stage, run.band_axis)
+            cut = &stage.cuts[run.band_axis]
+            bands[band * run.stage_count + s] = made = in_grains(first, end, axis, cut)
+            first = made.start * axis.stride - axis.pad_before
+            end = first + (made.count - 1) * axis.stride + cut.reach if made.count else first
     run.bands, run.tiles_per_image = bands, count
     return table
 

@@ -10,6 +10,7 @@ cdef struct Cut:  # what it takes, beside the job's axis, to cut rows or columns
     Py_ssize_t pad_after
     Py_ssize_t size  # the most outputs of a tile: its buffers hold no more
     Py_ssize_t unit
+    Py_ssize_t grain  # bands start at multiples of this
 
 
 cdef struct Stage:  # one layer
@@ -22,14 +23,15 @@ cdef struct Stage:  # one layer
     bint joins_channels  # its loop is faster on neighbouring spans of channels taken as one
     Cut cuts[2]
     double cycles_per_pixel
-    Tensor held  # in a fused block, the rows that it keeps for the next stage
+    Tensor held  # in a fused block, the band that it keeps for the next stage
     Py_ssize_t held_offset
 
 
 cdef struct Run:  # a schedule, bound to its arrays
     const Stage* stages
     Py_ssize_t stage_count
-    const Span* bands  # [band][stage]: the rows of each stage that a band of a fused block needs
+    const Span* bands  # [band][stage]: the outputs of each stage that a band needs
+    int band_axis  # 0 for rows, or 1 for the columns of a single row
     Py_ssize_t tiles_per_image
     Py_ssize_t scratch_size
     const char* weights[MOST_STAGES]
@@ -42,6 +44,21 @@ cdef struct Run:  # a schedule, bound to its arrays
     bint large_output
     Batch x
     Batch y
+
+
+cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
+    return (a + b - 1) // b
+
+
+cdef inline const Axis* axis_of(const Stage* stage, int index) noexcept nogil:
+    return &stage.job.columns if index else &stage.job.rows
+
+
+cdef inline Py_ssize_t piece_end(
+    const Cut* cut, Py_ssize_t length, Py_ssize_t piece, Py_ssize_t pieces
+) noexcept nogil:
+    """Where so many of the even `pieces` of a view end."""
+    return min(ceil_div(ceil_div(length, cut.unit) * piece, pieces) * cut.unit, length)
 
 
 cdef inline void take_stage(const Run* run, Tile* tile, Py_ssize_t stage) noexcept nogil:
@@ -120,28 +137,47 @@ cdef void run_layer(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
     run.stages.loop(tile)
 
 
-cdef void run_rows(
-    const Stage* stage, Tile* tile, Py_ssize_t first, Py_ssize_t end
+cdef inline void run_across(const Stage* stage, Tile* tile, int axis, Span span) noexcept nogil:
+    """Run the tiles that have this span of the rows, or of the columns."""
+    cdef Py_ssize_t other, channel, count = stage.counts[2] if stage.joins_channels else 1
+    for other in range(stage.counts[1 - axis]):
+        tile.rows = stage.spans[0][other] if axis else span
+        tile.columns = span if axis else stage.spans[1][other]
+        for channel in range(stage.counts[2] // count):
+            tile.channels = joined(stage.spans[2] + channel, count)
+            tile.same_input = stage.shares_input and channel > 0
+            stage.loop(tile)
+
+
+cdef void run_band(const Stage* stage, Tile* tile, int axis, Span band) noexcept nogil:
+    """Run one stage of a band, view by view, in tiles that fit its buffers."""
+    cdef const Cut* cut = &stage.cuts[axis]
+    cdef Py_ssize_t phase, piece, pieces, length, first, end, step = axis_of(stage, axis).out_step
+    for phase in range(min(step, band.count)):
+        first, length = 0, ceil_div(band.count - phase, step)
+        pieces = ceil_div(length, cut.size)
+        for piece in range(1, pieces + 1):
+            end = piece_end(cut, length, piece, pieces)
+            run_across(stage, tile, axis, Span(band.start + phase + first * step, end - first))
+            first = end
+
+
+cdef inline void slide(
+    const Stage* stage, char* held, Py_ssize_t start, Py_ssize_t size
 ) noexcept nogil:
-    """Run rows [first, end) of one stage of a band, in tiles that fit its buffers."""
-    cdef Py_ssize_t pieces = (end - first + stage.cuts[0].size - 1) // stage.cuts[0].size
-    cdef Py_ssize_t piece, column, channel, count = stage.counts[2] if stage.joins_channels else 1
-    for piece in range(pieces):
-        tile.rows = Span(first, (end - first) // (pieces - piece))
-        first += tile.rows.count
-        for column in range(stage.counts[1]):
-            tile.columns = stage.spans[1][column]
-            for channel in range(stage.counts[2] // count):
-                tile.channels = joined(stage.spans[2] + channel, count)
-                tile.same_input = stage.shares_input and channel > 0
-                stage.loop(tile)
+    """Move so many bytes to the front of a held band, or of each of its planes."""
+    cdef Span last = stage.spans[2][stage.counts[2] - 1]  # of the channels
+    cdef Py_ssize_t _
+    for _ in range(last.start + last.count if stage.held.channel > stage.held.column else 1):
+        memmove(held, held + start, size)
+        held += stage.held.channel
 
 
 cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-    """Take each band of rows through every stage. Rows that the band before made are reused."""
+    """Take each band through every stage. Outputs that the band before made are reused."""
     cdef const Stage* stage
     cdef Span needed, before
-    cdef Py_ssize_t index, image, band, s, kept
+    cdef Py_ssize_t index, image, band, s, kept, line
     cdef char* held
     cdef bint far = outgrows_core(run, end - first)
     for index in range(first, end):
@@ -156,12 +192,13 @@ cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
                 tile.y, tile.large_output = image_of(&run.y, image), run.large_output
             else:
                 held, tile.y = tile.scratch + stage.held_offset, stage.held
-                tile.y.data = held - needed.start * tile.y.row
+                line = tile.y.column if run.band_axis else tile.y.row
+                tile.y.data = held - needed.start * line
                 if index > first and band > 0:
                     before = run.bands[(band - 1) * run.stage_count + s]
                     kept = max(before.start + before.count - needed.start, 0)
-                    memmove(held, held + (before.count - kept) * tile.y.row, kept * tile.y.row)
-            run_rows(stage, tile, needed.start + kept, needed.start + needed.count)
+                    slide(stage, held, (before.count - kept) * line, kept * line)
+            run_band(stage, tile, run.band_axis, Span(needed.start + kept, needed.count - kept))
 
 
 cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexcept nogil:

@@ -46,7 +46,8 @@ def draw(schedule: Schedule, windows: Sequence[Window]) -> str:
 
 def _tile_numbers(schedule: Schedule, rows: Array, columns: Array) -> Array:
     if len(schedule.layers) > 1:
-        return np.asarray(schedule.band_edges.searchsorted(rows, "right") - 1 + 0 * columns)
+        places = np.broadcast_arrays(rows, columns)[schedule.bands.axis]
+        return np.asarray(schedule.band_edges.searchsorted(places, "right") - 1)
     layer = schedule.layers[0]
     if layer.offer.sideways:
         rows, columns = columns, rows

@@ -1,4 +1,4 @@
-"""Decide which layers of a chain run together, band by band, and how tall their bands may be.
+"""Decide which layers of a chain run together, band by band, and how large their bands may be.
 
 Each layer may be planned for the largest image of its own class, so a layer's output need not have
 the size of the next one's input.
@@ -7,12 +7,14 @@ the size of the next one's input.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from dwplan.planner.offer import TILE
-from dwplan.planner.schedule import FEWEST_BANDS, Layer, Schedule, held_sizes
+from dwplan.planner.schedule import FEWEST_BANDS, Bands, Layer, Schedule
 from dwplan.planner.sizes import MOST_STAGES
-from dwplan.planner.target import KIB, LEVEL_2_CACHE
+from dwplan.planner.target import CACHE_LINE, KIB, LEVEL_2_CACHE
+from dwplan.planner.tiles import ROWS
 from dwplan.planner.views import ceil_div
 
 # Cycles per byte, tuned on a Zen 5.
@@ -21,7 +23,8 @@ SLIDE = 1 / 48  # of the rows that two bands share, which are moved up in scratc
 FETCH = 1 / 100  # of weights, which every band reads again
 
 MOST_SCRATCH = 2048 * KIB
-SCRATCH_GAPS = 2 * KIB  # set aside for the alignment and spare bytes of the held rows
+SCRATCH_GAPS = 2 * KIB  # set aside for the alignment and spare bytes of the held bands
+PLANE_GAP = 2 * CACHE_LINE  # and for each of their planes
 SPILLED_PER_HELD = 8  # each so many bytes of the largest tensor justify holding one
 
 
@@ -30,7 +33,9 @@ class Group(NamedTuple):
 
     cost: float
     layers: tuple[Layer, ...]
-    band_rows: int = 0  # the most of the last layer's output; 0 for a layer on its own
+    band_size: int = (
+        0  # the most rows or columns of the last layer's output; 0 for a layer on its own
+    )
 
 
 def plan_chain(layers: Sequence[Layer]) -> list[Schedule]:
@@ -45,7 +50,7 @@ def plan_chain(layers: Sequence[Layer]) -> list[Schedule]:
         start, group = min(choices, key=lambda choice: best[choice[0]][0] + choice[1].cost)
         cost = best[start][0] + group.cost + _spill_cost(last.problem.output_bytes)
         best.append((cost, [*best[start][1], group]))
-    return [Schedule(group.layers, group.band_rows) for group in best[-1][1]]
+    return [Schedule(group.layers, group.band_size) for group in best[-1][1]]
 
 
 def _spill_cost(size: int) -> float:
@@ -53,26 +58,38 @@ def _spill_cost(size: int) -> float:
 
 
 def _fused(apart: Sequence[Layer]) -> Group | None:
-    """These layers as one group with the tallest bands that fit, if any do."""
-    height = apart[-1].problem.rows.out_size
+    """These layers as one group with the largest bands that fit, if any do."""
     # Other padding modes read rows that are far from the band.
-    if height == 1 or any(layer.problem.padding_mode != "zeros" for layer in apart[1:]):
+    if any(layer.problem.padding_mode != "zeros" for layer in apart[1:]):
         return None
     layers = tuple([banded for layer in apart if (banded := layer.in_bands)])
     if len(layers) < len(apart):
+        return None
+    bands = Bands.of(layers)
+    if bands.length <= bands.cuts[-1].grain:
         return None
     weights = sum([layer.weights_size for layer in layers])
 
     # A larger tensor would spill to a slower level of memory, so its band may overflow L2 a little.
     largest = max([layer.problem.output_bytes for layer in layers[:-1]])
     room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 2 * LEVEL_2_CACHE) - weights
-    room = min(room, MOST_SCRATCH - max([layer.scratch_size for layer in layers]) - SCRATCH_GAPS)
-    rows = ceil_div(height, FEWEST_BANDS)
-    while sum(held_sizes(layers, rows)) > room:
-        if rows == 1:
+    gaps = SCRATCH_GAPS + PLANE_GAP * sum(
+        [a.problem.out_channels for a, b in pairwise(layers) if a.wants_planes or b.wants_planes]
+    )
+    room = min(room, MOST_SCRATCH - max([layer.scratch_size for layer in layers]) - gaps)
+    size = ceil_div(bands.length, FEWEST_BANDS)
+    while sum(bands.held_sizes(size)) > room:
+        if size == 1:
             return None
-        rows = rows * 3 // 4
-    per_band = sum(held_sizes(layers, 0)) * SLIDE + weights * FETCH
-    per_band += TILE * sum([layer.tiles_per_row for layer in layers])
-    cost = sum([layer.offer.cost for layer in layers]) + ceil_div(height, rows) * per_band
-    return Group(cost, layers, rows)
+        size = size * 3 // 4
+    per_band = sum(bands.held_sizes(0)) * SLIDE + weights * FETCH
+    per_band += TILE * sum([_fewest_tiles(layer, bands.axis) for layer in layers])
+    cost = sum([layer.offer.cost for layer in layers]) + ceil_div(bands.length, size) * per_band
+    return Group(cost, layers, size)
+
+
+def _fewest_tiles(layer: Layer, axis: int) -> int:
+    """In a band that is cut along this axis."""
+    columns = layer.tiling.columns
+    across = columns.span_count() if axis == ROWS else columns.out_step
+    return across * len(layer.channel_spans.table)

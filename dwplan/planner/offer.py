@@ -41,7 +41,7 @@ class Request:
     problem: Problem
     target: Target
     facts: WeightFacts = WeightFacts()  # noqa: RUF009
-    fused: bool = False  # tiles come as bands of adjacent rows
+    fused: bool = False  # tiles come in bands, of adjacent rows or along a single one
 
     @cached_property
     def floats(self) -> Arithmetic:
@@ -124,6 +124,7 @@ class Offer(NamedTuple):
             and self.packing == other.packing
             and self.tiling.rows.skip == other.tiling.rows.skip
             and self.tiling.columns.skip == other.tiling.columns.skip
+            and not any(cut.splits_blocks for cut in (*self.tiling[:2], *other.tiling[:2]))
         )
 
 

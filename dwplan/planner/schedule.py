@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,15 @@ from dwplan.planner.job import Buffers
 from dwplan.planner.offer import Offer, Request
 from dwplan.planner.packing import is_scaled
 from dwplan.planner.target import CACHE_LINE
-from dwplan.planner.tiles import Cut, Spans, channel_spans, check_span_count, spatial_spans
+from dwplan.planner.tiles import (
+    COLUMNS,
+    ROWS,
+    Cut,
+    Spans,
+    channel_spans,
+    check_span_count,
+    spatial_spans,
+)
 from dwplan.planner.views import ceil_div
 from dwplan.planner.windows import Window, cut_windows, list_windows
 from dwplan.spec.arguments import Array
@@ -44,15 +52,13 @@ class Layer:
         self.request, self.problem, self.name, self.offer = request, request.problem, name, offer
         self.choice = choice or request
         self.tiling = tiling = offer.tiling
-        columns = tiling.columns.span_count()
-        check_span_count(max(tiling.rows.span_count(), columns))
+        check_span_count(max(tiling.rows.span_count(), tiling.columns.span_count()))
         self.channel_spans = channel_spans(
             self.problem.out_channels, tiling.channels, offer.group, offer.channel_lanes
         )
-        self.tiles_per_row = columns * len(self.channel_spans.table)  # at most
         vectors = ceil_div(self.problem.out_channels, offer.channel_lanes)
         self.weights_size = vectors * offer.packing.weights_block
-        self.row_bytes = self.problem.output_bytes // self.problem.rows.out_size  # of the output
+        self.wants_planes = request.planar and name == "rows"  # others are faster on pixels
         self.shares_input = self.problem.groups == 1
         *self._offsets, self.scratch_size = accumulate(map(padded_size, offer.buffers), initial=0)
 
@@ -63,21 +69,14 @@ class Layer:
 
     @cached_property
     def in_bands(self) -> Layer | None:
-        """The layer planned for bands of rows, if its sums stay the same."""
+        """The layer planned for bands, if its sums stay the same."""
         return self._offered_again(replace(self.request, fused=True))
 
     def fitted_to(self, problem: Problem) -> Layer:
         """With tiles for one member of its class, or itself if those would change the bits."""
         if problem == self.problem:
             return self
-        fitted = self._offered_again(replace(self.request, problem=problem))
-        # Tiles that split a unit move the blocks of Winograd's algorithm.
-        if fitted and all(
-            cut.span_unit == cut.unit or cut.size >= cut.length
-            for cut in (*self.tiling[:2], *fitted.tiling[:2])
-        ):
-            return fitted
-        return self
+        return self._offered_again(replace(self.request, problem=problem)) or self
 
     def resized(self, problem: Problem) -> Layer:
         """For a member of this layer's class, with the same tiles and scratch."""
@@ -144,7 +143,7 @@ def plan_layer(request: Request, strategy: str | None) -> Layer:
 
 
 class Held(NamedTuple):
-    """Where in scratch a fused layer keeps its rows for the next one. Strides are in bytes."""
+    """Where in scratch a fused layer keeps its band for the next one. Strides are in bytes."""
 
     offset: int = 0
     column: int = 0
@@ -152,33 +151,60 @@ class Held(NamedTuple):
     kind: int = 0
 
 
-def held_sizes(layers: Sequence[Layer], rows: int) -> list[int]:
-    """The most bytes that each layer but the last keeps, for a band of so many rows."""
-    sizes = []
-    for index in range(len(layers) - 1, 0, -1):
-        axis = layers[index].problem.rows
-        rows = min((rows - 1) * axis.stride + axis.reach, axis.size)
-        sizes.append(rows * layers[index - 1].row_bytes)
-    return sizes[::-1]
+class Bands(NamedTuple):
+    """How fused layers are cut: into bands of rows, or of columns if there is only one row."""
+
+    axis: int
+    cuts: tuple[Cut, ...]  # of that axis, in each layer
+    line_bytes: tuple[int, ...]  # of one such row or column of each layer's output
+
+    @classmethod
+    def of(cls, layers: Sequence[Layer]) -> Bands:
+        problems = [layer.problem for layer in layers]
+        is_one_row = all([each.rows.size == each.rows.out_size == 1 for each in problems])
+        cuts = [layer.tiling.columns if is_one_row else layer.tiling.rows for layer in layers]
+        lines = [p.output_bytes // cut.axis.out_size for p, cut in zip(problems, cuts, strict=True)]
+        return cls(COLUMNS if is_one_row else ROWS, tuple(cuts), tuple(lines))
+
+    @property
+    def length(self) -> int:
+        """Of the last layer's output."""
+        return self.cuts[-1].axis.out_size
+
+    def held_sizes(self, size: int) -> list[int]:
+        """The most bytes that each layer but the last keeps, for a band of this size."""
+        sizes, grain = [], self.cuts[-1].grain
+        size = ceil_div(size, grain) * grain
+        for index in range(len(self.cuts) - 1, 0, -1):
+            axis, grain = self.cuts[index].axis, self.cuts[index - 1].grain
+            read = (size - 1) * axis.stride + axis.reach
+            size = min(ceil_div(read + grain - 1, grain) * grain, axis.size)
+            sizes.append(size * self.line_bytes[index - 1])
+        return sizes[::-1]
 
 
-def band_count(height: int, band_rows: int) -> int:
-    count = ceil_div(height, BAND_MULTIPLE * band_rows) * BAND_MULTIPLE
-    return min(max(count, FEWEST_BANDS), height)
+def band_count(length: int, band_size: int, grain: int) -> int:
+    grains = ceil_div(length, grain)
+    count = ceil_div(grains, BAND_MULTIPLE * ceil_div(band_size, grain)) * BAND_MULTIPLE
+    return min(max(count, FEWEST_BANDS), grains)
 
 
 class Schedule:
-    """One layer tile by tile, or several fused layers in bands of at most `band_rows` rows."""
+    """One layer tile by tile, or fused layers in bands of at most `band_size`, in whole grains."""
 
-    def __init__(self, layers: Sequence[Layer], band_rows: int = 0) -> None:
-        self.layers, self.band_rows = tuple(layers), band_rows
+    def __init__(self, layers: Sequence[Layer], band_size: int = 0) -> None:
+        self.layers, self.band_size = tuple(layers), band_size
         self.output_dtype = layers[-1].problem.output_dtype
         self.scratch_size = max(layer.scratch_size for layer in layers)
         self.held = []
-        for layer, size in zip(layers, held_sizes(layers, band_rows), strict=False):
-            element = layer.problem.output_dtype
-            pixel = layer.problem.out_channels * element.itemsize
-            self.held.append(Held(self.scratch_size, pixel, element.itemsize, job.kind(element)))
+        for pair, size in zip(pairwise(layers), self.bands.held_sizes(band_size), strict=True):
+            element, channels = pair[0].problem.output_dtype, pair[0].problem.out_channels
+            column, channel = channels * element.itemsize, element.itemsize
+            if any(layer.wants_planes for layer in pair):
+                # Planes lie an odd number of cache lines apart, so that they use different sets.
+                column, channel = channel, (ceil_div(size, channels * CACHE_LINE) | 1) * CACHE_LINE
+                size = channels * channel
+            self.held.append(Held(self.scratch_size, column, channel, job.kind(element)))
             self.scratch_size += padded_size(size)
         self.held.append(Held())
 
@@ -193,22 +219,29 @@ class Schedule:
         return schedule
 
     @property
+    def bands(self) -> Bands:
+        return Bands.of(self.layers)
+
+    @property
     def tiles_per_image(self) -> int:
-        if self.band_rows:
-            return band_count(self.layers[-1].problem.rows.out_size, self.band_rows)
+        if self.band_size:
+            bands = self.bands
+            return band_count(bands.length, self.band_size, bands.cuts[-1].grain)
         return math.prod(len(spans.table) for spans in self.layers[0].spans)
 
     @property
     def band_edges(self) -> Array:
-        """The rows of the last layer's output where bands start, and where the last one ends."""
-        height, count = self.layers[-1].problem.rows.out_size, self.tiles_per_image
-        return np.arange(count + 1) * height // count
+        """Where bands start in the last layer's output, and where the last one ends."""
+        bands, count = self.bands, self.tiles_per_image
+        grain = bands.cuts[-1].grain
+        edges = np.arange(count + 1) * ceil_div(bands.length, grain) // count * grain
+        return np.minimum(edges, bands.length)
 
     @property
     def levels(self) -> list[Array]:
         """The running costs of each loop over an image's tiles, outermost first."""
-        if self.band_rows:
-            return [self.band_edges / self.layers[-1].problem.rows.out_size]
+        if self.band_size:
+            return [self.band_edges / self.bands.length]
         return [self.layers[0].spans[axis].running_cost for axis in self.layers[0].tiling.order]
 
     def forms(self) -> tuple[dict[str, Any], dict[str, Any]]:

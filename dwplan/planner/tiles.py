@@ -33,6 +33,7 @@ class Cut(NamedTuple):
     size: int = 0  # the most outputs in a tile
     unit: int = 1  # all spans of a view but its last are multiples of this
     skip: int = 1
+    block: int = 1  # outputs of one phase that are computed together, so that no span may part them
 
     @property
     def period(self) -> int:
@@ -73,6 +74,16 @@ class Cut(NamedTuple):
     def span_unit(self) -> int:
         """`unit`, unless tiles had to shrink below it."""
         return self.unit if self.size % self.unit == 0 else 1
+
+    @property
+    def grain(self) -> int:
+        """Blocks of all the phases start at multiples of this, so the edges of bands must too."""
+        return self.block * self.period if self.block > 1 else 1
+
+    @property
+    def splits_blocks(self) -> bool:
+        """Whether tiles are so small that the places of the blocks depend on their size."""
+        return self.block > 1 and self.span_unit != self.unit and self.size < self.length
 
     @property
     def halo(self) -> int:

@@ -150,6 +150,57 @@ def test_random_blocks(seed):
     check(run_poisoned(block, x, n_threads=1 + seed % 3), x, plans, residual)
 
 
+def check_fused(x, plans):
+    block = dwplan.fuse(plans)
+    assert "+" in block.name
+    for n_threads in (1, 3):
+        assert_same_bits(run_poisoned(block, x, n_threads=n_threads), in_turn(plans, x))
+    check_windows(block, x)
+    return block
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("layout", ["NLC", "NCL"])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation", "padding"),
+    [
+        (9, 1, 1, (4, 4)),
+        (5, 2, 1, (2, 1)),
+        (3, 1, 3, (6, 0)),
+        (7, 1, 37, (0, 0)),
+        (3, 4, 2, (9, 3000)),
+    ],
+)
+def test_a_sequence_is_fused_along_its_length(layout, kernel, stride, dilation, padding):
+    along = {"kernel": (1, kernel), "stride": (1, stride), "dilation": (1, dilation)}
+    along["padding"] = (0, 0), padding
+    layers = [EXPAND | {"out_channels": 72}, along, PROJECT, along | {"out_channels": 16}]
+    check_fused(*chain((2, 1, 20011, 16), layers, layout=layout))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(
+    ("size", "kernel", "dilations"),
+    [
+        ((203, 131), (3, 3), (1, 1, 1)),
+        ((230, 97), (3, 3), (3, 1, 2)),
+        ((301, 90), (3, 1), (2, 5, 1)),
+        ((151, 170), (1, 3), (1, 2, 1)),
+        ((1, 30001), (1, 3), (1, 7, 128)),
+        ((1, 30002), (1, 2), (32, 3, 1)),
+    ],
+)
+def test_bands_keep_the_blocks_of_winograd_layers_whole(layout, size, kernel, dilations):
+    x, plans = chain((1, *size, 16), [PROJECT], layout=layout)
+    for dilation in dilations:
+        padding = [((taps - 1) * dilation // 2, taps // 3) for taps in kernel]
+        shape = nhwc_output_shape(plans[-1], layout)
+        case = Case(shape, 16, 1, kernel, (1, 1), (dilation,) * 2, tuple(padding), layout=layout)
+        plans.append(case.plan(strategy="winograd"))
+    assert "winograd+winograd" in check_fused(x, plans).name
+
+
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 def test_padding_modes_inside_a_block(padding_mode):
     x, plans, block = build("inverted residual", padding_mode=padding_mode)

@@ -26,8 +26,6 @@ _LEAST_DEPTH = 4  # input channels: with fewer, the costs above exceed those of 
 
 
 def winograd(request: Request) -> Offer | str:
-    if request.fused:
-        return "its blocks cannot follow the bands of a fused block"
     reason = _decline(request.problem) or request.facts.against_winograd
     return reason or _Winograd(request).offer()
 
@@ -70,8 +68,8 @@ class _Winograd(Draft):
         self.products = (down.kernel + height - 1) * (across.kernel + width - 1)
         self.weights_bytes = self.products * problem.depth * self.vectors * arithmetic.vector_bytes
         rows, columns = panels.pixel_cuts(request, self.pixel_bytes, self.block)
-        self.rows = rows._replace(unit=height * rows.tap_step)
-        self.columns = columns._replace(unit=width * columns.tap_step)
+        self.rows = rows._replace(unit=height * rows.tap_step, block=height)
+        self.columns = columns._replace(unit=width * columns.tap_step, block=width)
 
         per_sum = problem.depth * panels.multiply_add_cost(self.panel) + _SUM_ENDS
         per_product = self.vectors * per_sum
