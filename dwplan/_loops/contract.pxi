@@ -12,6 +12,7 @@ REPORT = {
         "ROWS_ALONG": ROWS_ALONG,
         "INDIRECT": INDIRECT,
         "IM2COL": IM2COL,
+        "IM2COL_PAIRS": IM2COL_PAIRS,
         "WINOGRAD": WINOGRAD,
         "UNFOLD": UNFOLD,
     },
@@ -73,6 +74,9 @@ REPORT = {
         "STRIP_BY_2_QUADS": STRIP_BY_2_QUADS,
         "STRIP_BY_3": STRIP_BY_3,
         "STRIP_BY_4": STRIP_BY_4,
+        "PLAIN_STRIP_BY_1": PLAIN_STRIP_BY_1,
+        "PLAIN_STRIP_BY_2": PLAIN_STRIP_BY_2,
+        "PLAIN_STRIP_BY_MORE": PLAIN_STRIP_BY_MORE,
     },
     "shared structs": {"Job": sizeof(Job), "Tile": sizeof(Tile), "Epilogue": sizeof(Epilogue)},
     "scratch structs": {

@@ -34,7 +34,9 @@ include "direct/along.pxi"
 include "direct/channels.pxi"
 include "direct/rows.pxi"
 include "matrix/product.pxi"
+include "matrix/panels.pxi"
 include "matrix/dense.pxi"
+include "matrix/pairs.pxi"
 include "matrix/winograd.pxi"
 include "unfold.pxi"
 
@@ -50,6 +52,8 @@ cdef TileLoop loop_of(Algorithm algorithm) noexcept nogil:
         return rows_tile
     elif algorithm in (INDIRECT, IM2COL):
         return dense_tile
+    elif algorithm == IM2COL_PAIRS and BROADCASTS_RUNS and REGISTERS == 32 and not INTEGER_SUMS:
+        return paired_tile
     elif algorithm == WINOGRAD and not INTEGER_SUMS:
         return winograd_tile
     elif algorithm == UNFOLD and real_kind() == FLOAT32:

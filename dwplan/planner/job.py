@@ -24,6 +24,7 @@ class Algorithm(IntEnum):
     ROWS_ALONG = auto()
     INDIRECT = auto()
     IM2COL = auto()
+    IM2COL_PAIRS = auto()
     WINOGRAD = auto()
     UNFOLD = auto()
 

@@ -27,6 +27,9 @@ STRIP_BY_2_QUADS = 4  # with 16 registers and quads
 STRIP_BY_3 = 8
 STRIP_BY_4 = 6
 MOST_PIXELS = 10  # in any of them
+PLAIN_STRIP_BY_1 = 8  # where sums are short, or pixels are paired
+PLAIN_STRIP_BY_2 = 6
+PLAIN_STRIP_BY_MORE = 4
 
 # Limits of an epilogue.
 EPILOGUE_OPERANDS = 4  # besides the layer's result
@@ -70,6 +73,9 @@ CONSTANTS = {
     "STRIP_BY_2_QUADS": STRIP_BY_2_QUADS,
     "STRIP_BY_3": STRIP_BY_3,
     "STRIP_BY_4": STRIP_BY_4,
+    "PLAIN_STRIP_BY_1": PLAIN_STRIP_BY_1,
+    "PLAIN_STRIP_BY_2": PLAIN_STRIP_BY_2,
+    "PLAIN_STRIP_BY_MORE": PLAIN_STRIP_BY_MORE,
 }
 STEP_CONSTANTS = {
     "ACCUMULATOR": ACCUMULATOR,

@@ -140,12 +140,48 @@ def test_multipliers_with_few_and_many_channels(multiplier, kernel):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 @pytest.mark.parametrize(("depth", "kernel", "groups"), [(64, 1, 1), (22, 3, 1), (20, 2, 3)])
 def test_outputs_too_few_to_fill_their_vectors(depth, kernel, groups, dtype):
-    for outputs in (*range(1, 10), 15, 17, 21, 24):
+    for outputs in (*range(1, 13), 15, 16, 17, 21, 24):
         shape, fields = (1, 5, 7, depth * groups), {"padding": SAME_3X3, "dtype": dtype}
         case = Case(shape, outputs * groups, groups, (kernel, kernel), activation="relu", **fields)
         plan = case.plan(strategy="indirect" if kernel > 1 else "pointwise")
         out = guarded(poisoned(plan.output_shape, plan.output_dtype), "end")
         case.check(plan.run(guarded(case.x, "end"), out), outputs)
+
+
+def check_in_every_arrangement(case, strategy):
+    plan = case.plan(strategy=strategy)
+    y = run_poisoned(plan, case.x)
+    case.check(y)
+    flush = [lambda array, side=side: guarded(array, side) for side in ("start", "end")]
+    for place in (*ARRANGEMENTS.values(), *flush):
+        assert_same_bits(plan.run(place(case.x), place(poisoned(y.shape, y.dtype))), y, case)
+
+
+@pytest.mark.parametrize("outputs", [2, 4, 8, 12, 16, 24, 32, 40, 58, 72])
+def test_short_sums_have_the_same_bits_in_plain_strips_and_in_others(outputs):
+    for depth in (8, 18, 32):
+        case = Case((1, 5, depth - 1, depth), outputs, 1, (1, 1), activation="relu6")
+        check_in_every_arrangement(case, "pointwise")
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize("outputs", [3, 8, 13, 16, 20, 24])
+def test_first_layers_whose_pixels_go_in_pairs(outputs, layout):
+    for seed, width in enumerate((17, 24, 35, 66, 131, 700)):
+        case = Case(
+            (1, 7, width, (3, 1, 5)[seed % 3]),
+            outputs,
+            1,
+            (3, 3 + seed % 2),
+            stride=(2, 1 + seed % 2),
+            dilation=(1, 1 + seed // 4),
+            padding=((1, 3), (seed, 1)),
+            padding_mode="reflect" if seed == 3 else "zeros",
+            dtype="float16" if seed == 2 else "float32",
+            layout=layout,
+            activation="relu",
+        )
+        check_in_every_arrangement(case, "im2col")
 
 
 @pytest.mark.parametrize("kernel", [(3, 1), (1, 3), (1, 2)])

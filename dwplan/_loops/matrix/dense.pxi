@@ -32,6 +32,13 @@ cdef inline Pixels pixels_of(
     return Pixels(table, 0, 0)
 
 
+cdef inline Pixels patches_of(const Tile* tile, const Source* source, char** table) noexcept nogil:
+    """The address of each output's first input."""
+    cdef Tensor x = source.reals
+    cdef Py_ssize_t row = source.rows.stride * x.row, column = source.columns.stride * x.column
+    return pixels_of(tile, x.data, row, column, table)
+
+
 cdef void address_inputs(
     const Job* job, const Source* source, const char** table, const char* padding
 ) noexcept nogil:
@@ -92,12 +99,12 @@ cdef inline Py_ssize_t list_run(
 
 
 cdef Py_ssize_t list_patch(
-    const Job* job, const Source* source, Py_ssize_t* offsets
+    const Job* job, const Source* source, Py_ssize_t* offsets, Py_ssize_t inputs_per_step
 ) noexcept nogil:
     """The columns of the im2col matrix, as offsets into padded input: it need not be written."""
     cdef Tensor x = source.reals
     cdef Py_ssize_t ky, kx, runs = job.columns.kernel, count = 0
-    cdef Py_ssize_t run = job.depth // job.matrix.lanes_per_output
+    cdef Py_ssize_t run = job.depth // inputs_per_step
     if QUADS and source.columns.tap_step == 1:
         runs, run = 1, runs * run
     for ky in range(job.rows.kernel):
@@ -106,7 +113,7 @@ cdef Py_ssize_t list_patch(
                 offsets + count,
                 ky * source.rows.tap_step * x.row + kx * source.columns.tap_step * x.column,
                 run,
-                job.matrix.lanes_per_output * x.channel,
+                inputs_per_step * x.channel,
             )
     return count
 
@@ -133,7 +140,7 @@ cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_by
     cdef Py_ssize_t channel, y = product.y.base, size = item_size(product.y_kind)
     vector += group * steps_to(job.multiplier * job.matrix.lanes_per_output, LANES)
     product.weights = tile.weights + vector * job.weights_block
-    product.lanes = min(width, LANES)
+    product.lanes = width if lanes > width else min(width, LANES)
     for group in range(tile.channels.count // width):
         channel = 0
         while channel < lanes:
@@ -151,10 +158,10 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
     cdef char* padding = tile.scratch + job.buffers.arranged
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.products)
     cdef Py_ssize_t term, lanes = job.matrix.lanes_per_output
-    product.taps, product.offsets, product.zone_ends, product.padding = 1, offsets, NULL, padding
+    product.taps, product.offsets, product.zone_ends, product.padding = 1, offsets, NULL, NULL
     if job.algorithm == IM2COL:
         load_patches(tile, &source)
-        product.steps = list_patch(job, &source, offsets)
+        product.steps = list_patch(job, &source, offsets, lanes)
     else:
         if (BYTE_OPERANDS and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
             load_operands(tile, &source, source.channels.count)
@@ -165,17 +172,11 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
     product.steps *= job.matrix.terms
 
     if product.taps == 1 and not reads_padding(&source):
-        product.x = pixels_of(
-            tile,
-            source.reals.data,
-            source.rows.stride * source.reals.row,
-            source.columns.stride * source.reals.column,
-            table,
-        )
+        product.x = patches_of(tile, &source, table)
     else:
         memset(padding, padding_byte(tile), source.channels.count * source.reals.channel)
         address_inputs(job, &source, <const char**>table, padding)
-        product.x = Pixels(table, 0, 0)
+        product.x, product.padding = Pixels(table, 0, 0), padding
         if (
             not INTEGER_SUMS
             and source.columns.tap_step >= SHORTEST_ZONE

@@ -2,26 +2,21 @@
 # output channels. Each step of the sum loads one weight vector for each vector of the panel,
 # broadcasts one input of each pixel, and multiplies every pair.
 #
-# A layer with too few outputs to fill its vectors gives each output two or four lanes. A step then
-# takes that many adjacent input channels, and a horizontal sum adds the lanes up at the end.
+# A thin layer gives each output two or four lanes. A step then takes that many adjacent input
+# channels, and adjacent lanes are added up at the end. That fills idle lanes, and it turns a panel
+# of one vector, which needs a load for each multiply-add, into a wider one. Where inputs do
+# not come in twos, an output's two lanes can be a pair of pixels instead: see pairs.pxi.
 
 cdef enum:
     WIDEST_PANEL = 4  # vectors
-    MANY_SUMS = 20  # `short_sums` applies to register tiles with at least this many sums
-
-cdef enum:  # pixels in a strip, by the vectors in its panel
-    STRIP_BY_1 = 10
-    STRIP_BY_2 = 10
-    STRIP_BY_2_16 = 6  # with 16 registers
-    STRIP_BY_2_QUADS = 4  # with 16 registers and quads
-    STRIP_BY_3 = 8
-    STRIP_BY_4 = 6
-    MOST_PIXELS = 10  # in any of them. multiply_strips allows up to 15
+    MOST_PIXELS = 10  # in a strip. multiply_strips allows up to 15
 
 
 cdef struct Panel:  # constants, for which the compiler makes a copy of the loop
     int vectors
     int lanes_per_output
+    bint paired  # an output's two lanes are two pixels, and not two parts of one sum
+    bint packed  # outputs share lanes and lie end to end, so a stored vector can span pixels
 
 
 cdef struct Pixels:  # where each pixel of a tile is in memory
@@ -35,11 +30,12 @@ cdef struct Product:  # y = x · weights, for all the pixels of a tile and one p
     Py_ssize_t pixels
     Py_ssize_t taps  # addresses that x has for each pixel
     Pixels x
-    const char* padding  # the address that stands for padding in x's table
+    const char* padding  # the address that stands for padding in x's table, or NULL if none does
     const Py_ssize_t* zone_ends  # pixels that no strip runs past (see list_zones), or NULL
     const Py_ssize_t* offsets  # bytes from a tap's address to the input of each step
     Py_ssize_t steps  # of the sum, for each tap
     Pixels y
+    Py_ssize_t partner  # bytes in y from the first pixel of a pair to the second
     Kind y_kind
     const Shortcut* shortcut  # or NULL
     Py_ssize_t to_addend  # bytes from each output to what the shortcut adds to it, if it does
@@ -48,11 +44,16 @@ cdef struct Product:  # y = x · weights, for all the pixels of a tile and one p
     bint far  # inputs and outputs are worth prefetching
     Py_ssize_t vectors  # in this panel
     Py_ssize_t last_vector  # the lane where it starts, since it may overlap the one before
-    Py_ssize_t lanes  # outputs to store from a lone vector
+    Py_ssize_t lanes  # outputs to store from a lone vector, or from a panel that shares lanes
 
 
 cdef inline Pixels evenly_spaced(const char* first, Py_ssize_t step) noexcept nogil:
     return Pixels(NULL, step, <Py_ssize_t>first)
+
+
+cdef inline Py_ssize_t panel_bytes(Panel panel) noexcept nogil:
+    """Of one pixel's outputs, as reals."""
+    return panel.vectors * VECTOR_BYTES // panel.lanes_per_output
 
 
 cdef inline void store_panel_as(
@@ -66,8 +67,9 @@ cdef inline void store_panel_as(
     Py_ssize_t first,
     Py_ssize_t count,
 ) noexcept nogil:
+    """Store `count` pixels. Of the last vector of each, only so many `lanes` are outputs."""
     cdef Pixels pixel = product.y
-    cdef Py_ssize_t start, last = product.last_vector, to_addend = product.to_addend
+    cdef Py_ssize_t start, stored, last = product.last_vector, to_addend = product.to_addend
     cdef vec value, floor = vsplat(product.shortcut.floor if adding else 0)
     cdef int i, v, vectors = panel.vectors, zero = product.job.output_zero
     cdef char* y = <char*>pixel.base + first * pixel.step
@@ -76,12 +78,14 @@ cdef inline void store_panel_as(
             if unlikely(pixel.table != NULL):
                 y = pixel.table[first + i] + pixel.base
             for v in range(vectors):
-                start = last if v == vectors - 1 and vectors > 1 else v * LANES
-                start = start // panel.lanes_per_output * item_size(kind)
-                value = sums[v][i]
+                start = v * LANES
+                if v == vectors - 1 and vectors > 1 and panel.lanes_per_output == 1:
+                    start = last
+                start *= item_size(kind)
+                value, stored = sums[v][i], lanes if v == vectors - 1 else LANES
                 if adding:
-                    value = added(value, load_lanes(kind, y + start + to_addend, lanes, 0), floor)
-                store_lanes(kind, y + start, value, lanes, zero)
+                    value = added(value, load_lanes(kind, y + start + to_addend, stored, 0), floor)
+                store_lanes(kind, y + start, value, stored, zero)
             y = advance(y, pixel.step)
 
 
@@ -125,7 +129,7 @@ cdef inline void prefetch_addends(
     cdef const char* addend = <char*>product.y.base + product.to_addend + first * step
     cdef int _
     for _ in range(pixels):
-        for k from 0 <= k < panel.vectors * VECTOR_BYTES // panel.lanes_per_output by CACHE_LINE:
+        for k from 0 <= k < panel_bytes(panel) by CACHE_LINE:
             prefetch(addend + k)
         addend = advance(addend, step)
 
@@ -139,7 +143,8 @@ cdef inline bint find_inputs(
     which saves testing the first third.
     """
     cdef Pixels pixel = product.x
-    cdef bint any_input = INTEGER_SUMS  # 8-bit padding holds the zero point, which has to be summed
+    # 8-bit padding holds the zero point, which has to be summed.
+    cdef bint any_input = INTEGER_SUMS or product.padding == NULL
     cdef int i
     if pixel.table == NULL:
         inputs[0] = <char*>pixel.base + first * pixel.step
@@ -189,19 +194,118 @@ cdef inline const char* add_products(
     return w
 
 
-cdef inline vec horizontal_sum(int lanes_per_output, vec sums) noexcept nogil:
-    """The total of each output's lanes, in the first lanes."""
-    sums = vadd(sums, vpermute(sums, ixor(lane_numbers(), isplat(1))))
-    if lanes_per_output == 4:
-        sums = vadd(sums, vpermute(sums, ixor(lane_numbers(), isplat(2))))
-    return vpermute(sums, imul(lane_numbers(), isplat(lanes_per_output)))
+cdef inline void add_adjacent_lanes(vec* sums, int count) noexcept nogil:
+    """Add each even lane of `count` vectors to the next, and close up into half as many."""
+    cdef ivec even = even_lanes(), odd = iadd(even, isplat(1))
+    cdef vec low, high
+    cdef int i
+    for i in range((count + 1) // 2):
+        low, high = sums[2 * i], sums[min(2 * i + 1, count - 1)]
+        sums[i] = vadd(vshuffle(low, high, even), vshuffle(low, high, odd))
+
+
+cdef inline void total_shared_lanes(Panel panel, vec* sums, int count) noexcept nogil:
+    """Leave the total of each output's lanes in the first of `count` vectors, in order."""
+    add_adjacent_lanes(sums, count)
+    if panel.lanes_per_output == 4:
+        add_adjacent_lanes(sums, (count + 1) // 2)
+
+
+cdef inline void store_packed(
+    Panel panel, int pixels, vec sums[][MOST_PIXELS], const Product* product, Py_ssize_t first
+) noexcept nogil:
+    cdef vec outputs[WIDEST_PANEL * MOST_PIXELS]
+    cdef vec floor
+    cdef char* y = <char*>product.y.base + first * product.y.step
+    cdef int i, count = pixels * panel.vectors
+    for i in range(count):
+        outputs[i] = sums[i % panel.vectors][i // panel.vectors]
+    total_shared_lanes(panel, outputs, count)
+    count //= panel.lanes_per_output
+    scale_and_clamp(product.job, outputs, count, product.weights)
+    activate(product.shortcut, outputs, count)
+    if adds(product.shortcut):
+        floor = vsplat(product.shortcut.floor)
+        for i in range(count):
+            outputs[i] = added(outputs[i], vload(y + product.to_addend + i * VECTOR_BYTES), floor)
+    for i in range(count):
+        vstore(y + i * VECTOR_BYTES, outputs[i])
+
+
+cdef inline void finish_strip(
+    Panel panel,
+    int pixels,
+    vec sums[][MOST_PIXELS],
+    const Product* product,
+    Py_ssize_t first,
+    Py_ssize_t count,
+) noexcept nogil:
+    """Scale, clamp and store sums that have come down to one lane for each output."""
+    cdef vec parts[WIDEST_PANEL][MOST_PIXELS]
+    cdef int i, v, vectors = panel.vectors, shared = panel.lanes_per_output
+    cdef const char* requant_scales = product.weights + vectors * VECTOR_BYTES
+    panel.vectors = (vectors + shared - 1) // shared
+    if not product.bare:
+        for v in range(panel.vectors):
+            scale_and_clamp(product.job, sums[v], pixels, requant_scales + v * VECTOR_BYTES)
+            activate(product.shortcut, sums[v], pixels)
+
+    cdef Py_ssize_t lanes = product.lanes - (panel.vectors - 1) * LANES
+    if (shared == 1 and vectors > 1) or (vectors % shared == 0 and likely(lanes == LANES)):
+        store_panel(LANES, panel, pixels, sums, product, first, count)
+    else:
+        # Partial stores get a copy, or else GCC keeps the sums on the stack for the whole loop.
+        for v in range(panel.vectors):
+            for i in range(pixels):
+                parts[v][i] = vkeep(sums[v][i])
+        store_panel(min(lanes, LANES - 1), panel, pixels, parts, product, first, count)
+
+
+cdef inline void store_shared(
+    Panel panel,
+    int pixels,
+    vec sums[][MOST_PIXELS],
+    const Product* product,
+    Py_ssize_t first,
+    Py_ssize_t count,
+) noexcept nogil:
+    cdef vec pixel[WIDEST_PANEL]
+    cdef int i, v
+    for i in range(pixels):
+        for v in range(panel.vectors):
+            pixel[v] = sums[v][i]
+        total_shared_lanes(panel, pixel, panel.vectors)
+        for v in range(panel.vectors):
+            sums[v][i] = pixel[v]
+    finish_strip(panel, pixels, sums, product, first, count)
+
+
+cdef inline void store_pairs(
+    Panel panel,
+    int pixels,
+    vec sums[][MOST_PIXELS],
+    const Product* product,
+    Py_ssize_t first,
+    Py_ssize_t count,
+) noexcept nogil:
+    """Store the even lanes as the first pixel of each pair, and the odd lanes as the second."""
+    cdef vec outputs[WIDEST_PANEL][MOST_PIXELS]
+    cdef Product side = product[0]
+    cdef ivec lanes
+    cdef int i, v, odd, last = panel.vectors - 1
+    for odd in range(2):
+        lanes = iadd(even_lanes(), isplat(odd))
+        for v in range(last // 2 + 1):
+            for i in range(pixels):
+                outputs[v][i] = vshuffle(sums[2 * v][i], sums[min(2 * v + 1, last)][i], lanes)
+        finish_strip(panel, pixels, outputs, &side, first, count)
+        side.y.base += side.partner
 
 
 cdef inline void multiply_strip(
     Panel panel, int pixels, const Product* product, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     cdef vec sums[WIDEST_PANEL][MOST_PIXELS]
-    cdef vec parts[1][MOST_PIXELS]
     cdef const char* inputs[MOST_PIXELS]
     cdef vec value
     cdef const char* w = product.weights
@@ -228,97 +332,11 @@ cdef inline void multiply_strip(
         else:
             w = add_products(panel, pixels, False, sums, inputs, w, product)
 
-    if not product.bare:
-        for v in range(vectors):
-            for i in range(pixels if panel.lanes_per_output > 1 else 0):
-                sums[v][i] = horizontal_sum(panel.lanes_per_output, sums[v][i])
-            scale_and_clamp(
-                product.job, sums[v], pixels, product.weights + (vectors + v) * VECTOR_BYTES
-            )
-            activate(product.shortcut, sums[v], pixels)
-    if vectors > 1 or (panel.lanes_per_output == 1 and likely(product.lanes == LANES)):
-        store_panel(LANES // panel.lanes_per_output, panel, pixels, sums, product, first, count)
+    if panel.packed:
+        store_packed(panel, pixels, sums, product, first)
+    elif panel.paired:
+        store_pairs(panel, pixels, sums, product, first, count)
+    elif panel.lanes_per_output > 1:
+        store_shared(panel, pixels, sums, product, first, count)
     else:
-        # Partial stores get a copy, or else GCC keeps the sums on the stack for the whole loop.
-        for i in range(pixels):
-            parts[0][i] = vkeep(sums[0][i])
-        store_panel(min(product.lanes, LANES - 1), panel, pixels, parts, product, first, count)
-
-
-cdef inline void multiply_strips(Panel panel, int pixels, const Product* product) noexcept nogil:
-    """Cover each zone with whole strips, and its rest with strips of two thirds or a third.
-
-    Each gets the third of its pixels that find_inputs needs. A small strip may get only one, so it
-    can have at most 5, and a whole strip at most 15.
-    """
-    cdef const Py_ssize_t* end = product.zone_ends if product.zone_ends != NULL else &product.pixels
-    cdef Py_ssize_t count, first = 0
-    cdef int medium = (2 * pixels + 2) // 3, small = (pixels + 2) // 3
-    cdef bint two_medium
-    cdef bint shortened = pixels * panel.vectors >= MANY_SUMS and product.job.matrix.short_sums
-    while first < product.pixels:
-        if first == end[0]:
-            end += 1
-        count = end[0] - first
-        # Two medium strips waste less than a whole one whose rest is too long for a small one.
-        two_medium = pixels + small < count <= 2 * medium
-        if count >= pixels and not (shortened or two_medium):
-            count = pixels
-            multiply_strip(panel, pixels, product, first, pixels)
-        elif count > small:
-            count = min(count, medium)
-            multiply_strip(panel, medium, product, first, count)
-        else:
-            multiply_strip(panel, small, product, first, count)
-        first += count
-
-
-# The register tiles. Those of one panel width have one strip length, as panels.py assumes.
-
-cdef void multiply_4(const Product* product) noexcept nogil:
-    multiply_strips(Panel(4, 1), STRIP_BY_4, product)
-
-
-cdef void multiply_3(const Product* product) noexcept nogil:
-    multiply_strips(Panel(3, 1), STRIP_BY_3, product)
-
-
-cdef void multiply_2(const Product* product) noexcept nogil:
-    cdef int pixels = STRIP_BY_2_QUADS if QUADS else STRIP_BY_2_16
-    multiply_strips(Panel(2, 1), STRIP_BY_2 if REGISTERS == 32 else pixels, product)
-
-
-cdef void multiply_1(const Product* product) noexcept nogil:
-    multiply_strips(Panel(1, 1), STRIP_BY_1, product)
-
-
-cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
-    if REGISTERS == 32 and product.vectors == 3:
-        multiply_strips(Panel(3, 2), STRIP_BY_3, product)
-    elif product.job.matrix.lanes_per_output == 2:
-        multiply_strips(Panel(1, 2), STRIP_BY_1, product)
-    else:
-        multiply_strips(Panel(1, 4), STRIP_BY_1, product)
-
-
-cdef inline void multiply(const Product* product) noexcept nogil:
-    if BROADCASTS_RUNS and not INTEGER_SUMS and product.job.matrix.lanes_per_output > 1:
-        multiply_sharing_lanes(product)
-    elif REGISTERS == 32 and product.vectors == 4:
-        multiply_4(product)
-    elif REGISTERS == 32 and product.vectors == 3:
-        multiply_3(product)
-    elif product.vectors == 2:
-        multiply_2(product)
-    else:
-        multiply_1(product)
-
-
-cdef inline Py_ssize_t take_panel(
-    Product* product, Py_ssize_t channel, Py_ssize_t channels
-) noexcept nogil:
-    """Size the panel that follows the first `channel` of `channels`, and return its first lane."""
-    cdef Py_ssize_t start = vector_start(channel, channels)
-    product.vectors = min(product.job.matrix.panel, steps_to(channels - channel, LANES))
-    product.last_vector = vector_start(channel + (product.vectors - 1) * LANES, channels) - start
-    return start
+        finish_strip(panel, pixels, sums, product, first, count)

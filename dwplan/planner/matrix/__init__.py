@@ -6,15 +6,15 @@ vectors of output channels. They differ in how a pixel's inputs are found.
 ==============  ==========================================  =========================
 module          job                                         loops, in _loops/matrix/
 ==============  ==========================================  =========================
-`panels`        register tiles, and costs that all share    product.pxi
-`dense`         "pointwise", "indirect" and "im2col"        dense.pxi
+`panels`        register tiles, and costs that all share    product.pxi, panels.pxi
+`dense`         "pointwise", "indirect" and "im2col"        dense.pxi, pairs.pxi
 `winograd`      "winograd"                                  winograd.pxi
 `weak_taps`     which weights Winograd is accurate with
 `packing`       the order in which the loops read weights
 `settings`      the fields of a job that only these read    settings.pxd
 ==============  ==========================================  =========================
 
-A new register tile (another shape, or another multiply-add instruction) goes into product.pxi,
+A new register tile (another shape, or another multiply-add instruction) goes into panels.pxi,
 where `multiply` picks it, and into `panels`, which sizes it. All strategies then use it.
 
 A new algorithm is a module here whose function turns a `Request` into an `Offer`, with a packer in

@@ -10,7 +10,7 @@ from dwplan.planner.matrix.panels import FEWEST_PIXELS, MOST_SCRATCH
 from dwplan.planner.offer import LARGEST_TILE, TILE, Draft, Offer, Request
 from dwplan.planner.packing import entries
 from dwplan.planner.sizes import PRODUCT_BYTES
-from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE
+from dwplan.planner.target import LEVEL_1_CACHE, LEVEL_2_CACHE, Arithmetic
 from dwplan.planner.tiles import CHANNELS, COLUMNS, ROWS, Shrink
 from dwplan.planner.views import ceil_div
 
@@ -21,10 +21,11 @@ _GROUP_VECTORS = 4  # of output channels, that a tile of several small groups fi
 _NEAR_SCRATCH = 4 * LEVEL_1_CACHE  # bytes of a tile that leave room for the weights in level 2
 _PANEL_START = 1  # cycles per pixel, tap and panel
 _TABLE_ENTRY = 2  # cycles per pixel and tap, to write its address
-_STORE = 1  # cycles per vector of sums, for each lane that an output has
+_STORE = 1  # cycles per vector of outputs
 _SKIPPED_COLUMNS = 0.75  # the share of the taps on left and right padding that whole strips skip
 
 _LONG_KERNEL = 1024  # taps, from which a table of their addresses costs more than loading padding
+_FEW_PLANES = 4  # input channels, as in an image
 _FEWEST_LISTED = 20  # pixels that keep their addresses in a tile, however long the kernel
 
 
@@ -60,10 +61,11 @@ class _Product(Draft):
         problem, self.dots = request.problem, request.problem.quantization is not None
         arithmetic = request.target.arithmetic("int8") if self.dots else request.floats
         self.algorithm, self.unfolds = algorithm, algorithm == Algorithm.IM2COL
-        # im2col gains more from loading a few planes as they are, unless its sums are long.
-        shares_lanes = not self.unfolds or problem.taps >= _LONG_KERNEL
-        self.lanes_per_output = panels.lanes_per_output(problem, arithmetic) if shares_lanes else 1
-        group_vectors = arithmetic.vectors(problem.multiplier * self.lanes_per_output)
+        self.lanes_per_output, self.paired = self._use_of_lanes(request, arithmetic)
+        if self.paired:
+            self.algorithm = Algorithm.IM2COL_PAIRS
+        lanes = 2 if self.paired else self.lanes_per_output
+        group_vectors = arithmetic.vectors(problem.multiplier * lanes)
         self.vectors = problem.groups * group_vectors
         self.panel = panels.panel_width(group_vectors, arithmetic)
         groups, self.channels = 1, self.panel * arithmetic.lanes
@@ -90,6 +92,20 @@ class _Product(Draft):
         self.weights_bytes = self.vectors * self.sum_steps * arithmetic.vector_bytes
         self.cycles = self._arithmetic_cycles()
 
+    def _use_of_lanes(self, request: Request, arithmetic: Arithmetic) -> tuple[int, bool]:
+        """The lanes that share each sum, and whether pixels go in pairs instead."""
+        problem = request.problem
+        lanes = panels.lanes_per_output(problem, arithmetic)
+        if not self.unfolds or problem.taps >= _LONG_KERNEL:
+            return lanes, False
+        # Deeper layers are faster as "indirect", or as "rows" if they have few outputs.
+        few_outputs = 2 * problem.multiplier <= arithmetic.lanes
+        if problem.depth > (_FEW_PLANES if few_outputs else arithmetic.lanes - 1):
+            return 1, False
+        if lanes > 1 and not request.planar:  # planes are faster to load as they are
+            return lanes, False
+        return 1, panels.pairs_pixels(problem, arithmetic)
+
     def _arithmetic_cycles(self) -> float:
         problem = self.problem
         addresses: float = problem.pixels * self.addresses
@@ -100,7 +116,12 @@ class _Product(Draft):
         each = self.vectors * self.steps_per_address * panels.multiply_add_cost(self.panel)
         each += _PANEL_START * ceil_div(self.vectors, self.panel)
         each += _TABLE_ENTRY * (self.addresses > 1)
-        return addresses * each + _STORE * problem.pixels * self.vectors * self.lanes_per_output
+        if self.paired:
+            addresses /= 2
+        outputs, arithmetic = problem.multiplier, self.arithmetic
+        finish = panels.shared_lanes_cost(outputs, self.lanes_per_output, arithmetic)
+        finish += _STORE * arithmetic.vectors(outputs) * (1 + self.paired)
+        return addresses * each + problem.pixels * problem.groups * finish
 
     def buffers(self, height: int, width: int, _: int) -> Buffers:
         pixels, lanes = height * width, self.arithmetic.lanes
@@ -108,9 +129,13 @@ class _Product(Draft):
         if self.unfolds and self.problem.depth <= lanes:  # planes may be loaded, in whole vectors
             in_columns += lanes
         result = pixels * self.arithmetic.whole_vectors(self.channels + lanes - 1)
+        in_rows = self.rows.inputs(height, self.padded)
+        arranged = 1  # pixel of padding
+        if self.paired:  # or both halves of the input, zipped in whole vectors
+            arranged = 2 * in_rows * (self.columns.inputs(ceil_div(width, 2), True) + lanes)
         return Buffers(
-            loaded=self.rows.inputs(height, self.padded) * in_columns * self.pixel_bytes,
-            arranged=self.pixel_bytes,  # a pixel of padding
+            loaded=in_rows * in_columns * self.pixel_bytes,
+            arranged=arranged * self.pixel_bytes,
             # The offsets, and the ends of zones. Those are eight pixels or more, so a byte each.
             products=_ADDRESS_BYTES * (self.steps_per_address + 1) + pixels,
             result=result,
@@ -170,8 +195,8 @@ class _Product(Draft):
             self.algorithm,
             tiling,
             buffers,
-            DensePacking(arithmetic, weights_block, self.panel, lanes, *order),
-            panels.settings(arithmetic, self.panel, self.sum_steps, lanes, terms),
+            DensePacking(arithmetic, weights_block, self.panel, lanes, self.paired, *order),
+            panels.settings(arithmetic, self.panel, self.sum_steps, lanes, self.paired, terms),
             copies=request.copies(loads, False, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,

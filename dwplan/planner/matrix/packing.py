@@ -25,6 +25,7 @@ class DensePacking(NamedTuple):
     weights_block: int
     panel: int
     lanes_per_output: int
+    paired: bool
     # Dot products take four adjacent inputs at a step, so they pad each run of adjacent inputs.
     # A pixel has `addresses` in the table, and each reaches `runs` runs, once for each term.
     addresses: int = 1
@@ -34,7 +35,9 @@ class DensePacking(NamedTuple):
     def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
         matrix = weights_matrix(problem, self.arithmetic, weights, bias, self._in_order)
         if self.lanes_per_output > 1:
-            matrix = _share_lanes(matrix, self.lanes_per_output)
+            matrix = self._share_lanes(matrix, problem.groups)
+        elif self.paired:
+            matrix = Matrix(*map(self._twice, matrix))
         return deal_panels(matrix, problem.groups, self.arithmetic.lanes, self.panel)
 
     def _in_order(self, weights: Array) -> Array:
@@ -44,14 +47,25 @@ class DensePacking(NamedTuple):
         quads = as_quads(weights.reshape(self.addresses * self.runs, -1, outputs), self.terms)
         return quads.reshape(self.terms, self.addresses, -1, outputs).swapaxes(0, 1)
 
+    def _twice(self, rows: Array) -> Array:
+        """Each column once for each pixel of a pair, and then zeros up to a whole vector."""
+        doubled = np.zeros((len(rows), self.panel * self.arithmetic.lanes), rows.dtype)
+        doubled[:, : 2 * rows.shape[1]] = rows.repeat(2, axis=1)
+        return doubled
 
-def _share_lanes(matrix: Matrix, lanes: int) -> Matrix:
-    """Deal each output's weights out to so many adjacent columns. The first gets its bias."""
-    outputs = matrix.body.shape[1]
-    header = np.zeros((1, outputs * lanes), matrix.header.dtype)
-    header[:, ::lanes] = matrix.header
-    body = matrix.body.reshape(-1, lanes, outputs).swapaxes(1, 2)
-    return Matrix(header, body.reshape(-1, outputs * lanes))
+    def _share_lanes(self, matrix: Matrix, groups: int) -> Matrix:
+        """Deal each output's weights out to adjacent lanes, the first of which gets its bias.
+
+        Zeros fill a group's last vector, which must not overlap: lanes are added across vectors.
+        """
+        lanes, outputs = self.lanes_per_output, matrix.body.shape[1] // groups
+        width = self.arithmetic.vectors(outputs * lanes) * self.arithmetic.lanes
+        steps = len(matrix.body) // lanes
+        shared = np.zeros((1 + steps, groups, width // lanes, lanes), matrix.body.dtype)
+        shared[0, :, :outputs, 0] = matrix.header.reshape(groups, outputs)
+        shared[1:, :, :outputs] = np.moveaxis(matrix.body.reshape(steps, lanes, groups, -1), 1, -1)
+        rows = shared.reshape(1 + steps, -1)
+        return Matrix(rows[:1], rows[1:])
 
 
 class WinogradPacking(NamedTuple):

@@ -15,12 +15,17 @@ MOST_SCRATCH = 1900 * KIB  # bytes per thread, unless a long kernel needs more
 FEWEST_PIXELS = 48  # that a pass over the weights should serve
 MOST_BLOCKS = 96  # of Winograd's in a tile
 _FEWEST_VIEW_COLUMNS = 16  # outputs across, for which Winograd gives a view its own tiles
+_FEWEST_PAIRED = 8  # outputs across, so that an odd one wastes little
+
+# The vectors, and lanes for each output, of the register tiles that share lanes.
+_SHARING_TILES_16 = (1, 2), (1, 4)  # with 16 registers
+_SHARING_TILES = *_SHARING_TILES_16, (2, 2), (3, 2), (3, 4)
 
 _SHORT_SUM = 32  # steps, up to which a strip's stores outlast the next strip's multiply-adds
-_HORIZONTAL_SUM_PAYS = 20  # products in each output, for each vector that is summed horizontally
 
 _LOOP_OVERHEAD = 1.03  # times the cycles of the multiply-adds alone
-_LONE_VECTOR_OVERHEAD = 1.3  # the same for a panel of one, which has a load for each
+_LONE_VECTOR_OVERHEAD = 1.4  # the same for a panel of one, which has a load for each
+_ADD_LANES = 1.5  # cycles to add up the adjacent lanes of two vectors
 _LINE_FETCH = 1  # cycles per cache line of weights from beyond the core's own caches
 
 
@@ -38,26 +43,58 @@ def _strip_length(panel: int, arithmetic: Arithmetic) -> int:
 
 
 def settings(
-    arithmetic: Arithmetic, panel: int, steps: int, lanes_per_output: int = 1, terms: int = 1
+    arithmetic: Arithmetic,
+    panel: int,
+    steps: int,
+    lanes_per_output: int = 1,
+    paired: bool = False,
+    terms: int = 1,
 ) -> MatrixSettings:
     """The register tile for sums of so many steps."""
     strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
-    if short_sums and strip * panel >= sizes.MANY_SUMS:
-        strip = ceil_div(2 * strip, 3)
-    return MatrixSettings(panel, strip, short_sums, lanes_per_output, terms)
+    if arithmetic.integer_sums:
+        if short_sums and strip * panel >= sizes.MANY_SUMS:
+            strip = ceil_div(2 * strip, 3)
+    elif paired or (short_sums and panel * lanes_per_output > 1):
+        plain = {1: sizes.PLAIN_STRIP_BY_1, 2: sizes.PLAIN_STRIP_BY_2}
+        strip = min(strip, plain.get(panel, sizes.PLAIN_STRIP_BY_MORE))
+    return MatrixSettings(panel, strip, short_sums, lanes_per_output, paired, terms)
 
 
 def lanes_per_output(problem: Problem, arithmetic: Arithmetic) -> int:
-    """The lanes that share the sum of each output, so that fewer are idle; see product.pxi."""
-    outputs, depth = problem.multiplier, problem.depth
-    vectors = arithmetic.vectors(2 * outputs)  # with two lanes for each
-    pays = depth * problem.taps >= _HORIZONTAL_SUM_PAYS * vectors
-    if not (arithmetic.broadcasts_runs and depth % 2 == 0 and pays):
-        return 1
-    if 4 * outputs <= arithmetic.lanes and depth % 4 == 0:
-        return 4
-    # An even number of vectors would be no better filled than with one lane for each output.
-    return 2 if vectors == 1 or (vectors == 3 and arithmetic.registers == 32) else 1
+    """The lanes that share the sum of each output, where that is faster; see product.pxi."""
+    outputs, products = problem.multiplier, problem.depth * problem.taps
+
+    def cycles(lanes: int) -> float:
+        vectors = arithmetic.vectors(outputs * lanes)
+        sums = products / lanes * vectors * multiply_add_cost(vectors)
+        return sums + shared_lanes_cost(outputs, lanes, arithmetic)
+
+    tiles = _SHARING_TILES if arithmetic.registers == 32 else _SHARING_TILES_16
+    shared = [
+        lanes
+        for lanes in (2, 4)
+        if problem.depth % lanes == 0 and (arithmetic.vectors(outputs * lanes), lanes) in tiles
+    ]
+    return min(1, *shared, key=cycles) if shared and arithmetic.broadcasts_runs else 1
+
+
+def pairs_pixels(problem: Problem, arithmetic: Arithmetic) -> bool:
+    """Whether im2col gains from giving each output a lane for each of two pixels; see pairs.pxi."""
+    return (
+        arithmetic.broadcasts_runs
+        and arithmetic.registers == 32
+        and (arithmetic.vectors(2 * problem.multiplier), 2) in _SHARING_TILES
+        and problem.columns.out_size >= _FEWEST_PAIRED * problem.columns.dilation
+    )
+
+
+def shared_lanes_cost(outputs: int, lanes_per_output: int, arithmetic: Arithmetic) -> float:
+    """Cycles to add up the lanes of one pixel's outputs."""
+    halved = [outputs * lanes for lanes in (2, 1) if lanes < lanes_per_output]
+    packed = outputs * lanes_per_output % arithmetic.lanes == 0  # pixels then share vectors
+    vectors = sum(halved) / arithmetic.lanes if packed else sum(map(arithmetic.vectors, halved))
+    return _ADD_LANES * vectors
 
 
 def multiply_add_cost(panel: int) -> float:

@@ -8,6 +8,7 @@ class MatrixSettings(NamedTuple):
     strip: int
     short_sums: bool
     lanes_per_output: int
+    paired: bool
     terms: int
 
     @property
@@ -16,6 +17,8 @@ class MatrixSettings(NamedTuple):
 
     def register_tile(self) -> str:
         phrase = f"{self.strip} pixels × {self.panel} vector{'s' * (self.panel > 1)}"
+        if self.paired:
+            return phrase.replace("pixels", "pairs of pixels")
         if self.lanes_per_output > 1:
             phrase += f", {self.lanes_per_output} lanes per output"
         return phrase

@@ -1,0 +1,176 @@
+# Choosing the register tile for a panel, and covering a tile's pixels with its strips.
+
+cdef enum:
+    MANY_SUMS = 20  # `short_sums` shortens register tiles with at least this many sums
+    PREFETCH_LEAD = 128 * CACHE_LINE  # bytes ahead of a plain strip, tuned on a Zen 5
+
+cdef enum:  # pixels in a strip, by the vectors in its panel
+    STRIP_BY_1 = 10
+    STRIP_BY_2 = 10
+    STRIP_BY_2_16 = 6  # with 16 registers
+    STRIP_BY_2_QUADS = 4  # with 16 registers and quads
+    STRIP_BY_3 = 8
+    STRIP_BY_4 = 6
+
+cdef enum:  # the same for plain strips and pairs. Packed outputs must come to whole vectors
+    PLAIN_STRIP_BY_1 = 8
+    PLAIN_STRIP_BY_2 = 6
+    PLAIN_STRIP_BY_MORE = 4
+
+
+cdef inline Pixels ahead_of(Pixels pixel) noexcept nogil:
+    """The pixels that lie about PREFETCH_LEAD further on, if they are evenly spaced."""
+    if pixel.step > 0:
+        pixel.base += steps_to(PREFETCH_LEAD, pixel.step) * pixel.step
+    return pixel
+
+
+cdef inline void prefetch_pixels(
+    Pixels pixel, Py_ssize_t first, int count, Py_ssize_t size
+) noexcept nogil:
+    """Prefetch `size` bytes of each of `count` pixels, if they are evenly spaced."""
+    cdef const char* p = <char*>pixel.base + first * pixel.step
+    cdef const char* end = p + count * pixel.step
+    cdef Py_ssize_t k
+    while p < end:
+        for k from 0 <= k < size by CACHE_LINE:
+            prefetch_far(p + k)
+        p += max(pixel.step, CACHE_LINE)
+
+
+cdef inline bint is_plain(Panel panel, const Product* product) noexcept nogil:
+    """Whether sums are short and have one tap, and outputs are evenly spaced reals.
+
+    Dot products gain nothing from it, and nor does a lone vector that shares no lanes.
+    """
+    cdef bint packs = product.y.step == product.lanes * REAL_BYTES == panel_bytes(panel)
+    return (
+        not (INTEGER_SUMS or panel.paired)
+        and (panel.vectors > 1 if panel.lanes_per_output == 1 else packs)
+        and product.job.matrix.short_sums
+        and product.taps == 1
+        and product.padding == NULL
+        and product.y.table == NULL
+        and product.y_kind == real_kind()
+    )
+
+
+cdef inline int plain_strip(int vectors) noexcept nogil:
+    if vectors == 1:
+        return PLAIN_STRIP_BY_1
+    return PLAIN_STRIP_BY_2 if vectors == 2 else PLAIN_STRIP_BY_MORE
+
+
+cdef inline Py_ssize_t multiply_plain_strips(
+    Panel panel, int pixels, const Product* product
+) noexcept nogil:
+    """Multiply the whole strips of a plain product, and return how many pixels they hold.
+
+    Setting up a strip can take as long as a short sum. Here what is_plain has found is restated
+    as constants, so that the compiler drops all other cases from this copy of the loop.
+    """
+    cdef Product plain = product[0]
+    cdef Pixels x_ahead = plain.x, y_ahead = plain.y, addend_ahead = plain.y
+    cdef Py_ssize_t first = 0, input_bytes = plain.steps * panel.lanes_per_output * REAL_BYTES
+    plain.taps, plain.padding, plain.y.table, plain.y_kind = 1, NULL, NULL, real_kind()
+    panel.packed = panel.lanes_per_output > 1
+    plain.far = False  # the next strip comes too soon for a prefetch to arrive
+    if product.far:
+        x_ahead, y_ahead = ahead_of(plain.x), ahead_of(plain.y)
+    if adds(plain.shortcut):
+        addend_ahead.base = y_ahead.base + plain.to_addend
+    while first + pixels <= plain.pixels:
+        if product.far:
+            prefetch_pixels(x_ahead, first, pixels, input_bytes)
+            prefetch_pixels(y_ahead, first, pixels, panel_bytes(panel))
+            if adds(plain.shortcut):
+                prefetch_pixels(addend_ahead, first, pixels, panel_bytes(panel))
+        multiply_strip(panel, pixels, &plain, first, pixels)
+        first += pixels
+    return first
+
+
+cdef inline void multiply_strips(Panel panel, int pixels, const Product* product) noexcept nogil:
+    """Cover each zone with whole strips, and its rest with strips of two thirds or a third.
+
+    Each gets the third of its pixels that find_inputs needs. A small strip may get only one, so it
+    can have at most 5, and a whole strip at most 15.
+    """
+    cdef const Py_ssize_t* end = product.zone_ends if product.zone_ends != NULL else &product.pixels
+    cdef Py_ssize_t count, first = 0
+    cdef int medium = (2 * pixels + 2) // 3, small = (pixels + 2) // 3
+    cdef bint two_medium
+    cdef bint shortened = pixels * panel.vectors >= MANY_SUMS and product.job.matrix.short_sums
+    if is_plain(panel, product):
+        first = multiply_plain_strips(panel, min(plain_strip(panel.vectors), pixels), product)
+    while first < product.pixels:
+        if first == end[0]:
+            end += 1
+        count = end[0] - first
+        # Two medium strips waste less than a whole one whose rest is too long for a small one.
+        two_medium = pixels + small < count <= 2 * medium
+        if count >= pixels and not (shortened or two_medium):
+            count = pixels
+            multiply_strip(panel, pixels, product, first, pixels)
+        elif count > small:
+            count = min(count, medium)
+            multiply_strip(panel, medium, product, first, count)
+        else:
+            multiply_strip(panel, small, product, first, count)
+        first += count
+
+
+# The register tiles. Those of one panel width have one strip length, as panels.py assumes.
+
+cdef void multiply_4(const Product* product) noexcept nogil:
+    multiply_strips(Panel(4, 1, False, False), STRIP_BY_4, product)
+
+
+cdef void multiply_3(const Product* product) noexcept nogil:
+    multiply_strips(Panel(3, 1, False, False), STRIP_BY_3, product)
+
+
+cdef void multiply_2(const Product* product) noexcept nogil:
+    cdef int pixels = STRIP_BY_2_QUADS if QUADS else STRIP_BY_2_16
+    multiply_strips(Panel(2, 1, False, False), STRIP_BY_2 if REGISTERS == 32 else pixels, product)
+
+
+cdef void multiply_1(const Product* product) noexcept nogil:
+    multiply_strips(Panel(1, 1, False, False), STRIP_BY_1, product)
+
+
+cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
+    cdef Py_ssize_t lanes = product.job.matrix.lanes_per_output
+    if REGISTERS == 32 and product.vectors == 3 and lanes == 4:
+        multiply_strips(Panel(3, 4, False, False), STRIP_BY_3, product)
+    elif REGISTERS == 32 and product.vectors == 3:
+        multiply_strips(Panel(3, 2, False, False), STRIP_BY_3, product)
+    elif REGISTERS == 32 and product.vectors == 2:
+        multiply_strips(Panel(2, 2, False, False), STRIP_BY_2, product)
+    elif lanes == 2:
+        multiply_strips(Panel(1, 2, False, False), STRIP_BY_1, product)
+    else:
+        multiply_strips(Panel(1, 4, False, False), STRIP_BY_1, product)
+
+
+cdef inline void multiply(const Product* product) noexcept nogil:
+    if BROADCASTS_RUNS and not INTEGER_SUMS and product.job.matrix.lanes_per_output > 1:
+        multiply_sharing_lanes(product)
+    elif REGISTERS == 32 and product.vectors == 4:
+        multiply_4(product)
+    elif REGISTERS == 32 and product.vectors == 3:
+        multiply_3(product)
+    elif product.vectors == 2:
+        multiply_2(product)
+    else:
+        multiply_1(product)
+
+
+cdef inline Py_ssize_t take_panel(
+    Product* product, Py_ssize_t channel, Py_ssize_t channels
+) noexcept nogil:
+    """Size the panel that follows the first `channel` of `channels`, and return its first lane."""
+    cdef Py_ssize_t start = vector_start(channel, channels)
+    product.vectors = min(product.job.matrix.panel, steps_to(channels - channel, LANES))
+    product.last_vector = vector_start(channel + (product.vectors - 1) * LANES, channels) - start
+    return start
