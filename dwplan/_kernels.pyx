@@ -16,6 +16,7 @@ from dwplan._loops.job cimport (
     EPILOGUE_OPERANDS, FLOAT16, FLOAT32, FLOAT64, Axis, Batch, Epilogue, Job, Kind, Realigned, Span,
     Tensor, Tile, TileLoop, image_of,
 )
+from dwplan._loops.steps.step cimport StepLoop
 
 from functools import lru_cache
 
@@ -97,6 +98,13 @@ cdef Job job_of(dict fields) except *:
     """The planner gives the settings of one family only, so the others' stay zero."""
     contract.check_fields(fields, JOB_FIELDS)
     return {**ZEROED_PARTS, **fields}
+
+
+cdef set_cuts(Stage* stage, cuts):
+    for axis, cut in enumerate(cuts):
+        stage.cuts[axis] = Cut(
+            cut.axis.reach, cut.axis.pad_after, cut.size, cut.span_unit, cut.grain
+        )
 
 
 def pack_epilogue(Epilogue epilogue):
@@ -244,6 +252,8 @@ cdef class Executor:
     cdef readonly (Py_ssize_t, Py_ssize_t) input_size, output_size  # height and width
     cdef readonly double cycles_per_image
     cdef readonly cnp.dtype output_dtype
+    cdef readonly Py_ssize_t layer_count
+    cdef readonly bint pools  # its last stage is a pool, so only a program can run it
     cdef Stage stages[MOST_STAGES]
     cdef Run template
     cdef Form x_form, y_form
@@ -256,7 +266,7 @@ cdef class Executor:
         self.x_form, self.y_form = schedule.forms()
         self.output_dtype, self.band_size = schedule.output_dtype, schedule.band_size
         self.sideways = schedule.layers[0].offer.sideways
-        self.template.stages, self.template.stage_count = self.stages, len(loops)
+        self.template.stages, self.template.stage_count = self.stages, len(schedule.held)
         self.template.scratch_size = schedule.scratch_size
         self.template.band_axis = schedule.bands.axis
         for index, (layer, loop, held) in enumerate(zip(schedule.layers, loops, schedule.held)):
@@ -267,12 +277,14 @@ cdef class Executor:
             stage.joins_channels = layer.offer.joins_channels
             stage.cycles_per_pixel = layer.offer.cost / layer.problem.pixels
             stage.held_offset, stage.held.column, stage.held.channel, stage.held.kind = held
-            for axis, cut in enumerate(layer.tiling[:2]):
-                stage.cuts[axis] = Cut(
-                    cut.axis.reach, cut.axis.pad_after, cut.size, cut.span_unit, cut.grain
-                )
+            set_cuts(stage, layer.tiling[:2])
             stage.spans[2] = <Span*>cnp.PyArray_DATA(layer.channel_spans.table)
             stage.counts[2] = len(layer.channel_spans.table)
+        self.layer_count, self.pools = len(loops), schedule.pooling is not None
+        if self.pools:
+            stage = &self.stages[self.layer_count]
+            stage.job.rows, stage.job.columns, cuts = schedule.pool_stage()
+            set_cuts(stage, cuts)
 
     def resized(self, Py_ssize_t height, Py_ssize_t width):
         """A copy that runs inputs of this size. No layer's may be larger than was planned."""
@@ -280,6 +292,7 @@ cdef class Executor:
         other.planned, other.output_dtype = self.planned, self.output_dtype
         other.x_form, other.y_form, other.sideways = self.x_form, self.y_form, self.sideways
         other.template, other.band_size = self.template, self.band_size
+        other.layer_count, other.pools = self.layer_count, self.pools
         other.template.stages = other.stages
         memmove(other.stages, self.stages, self.template.stage_count * sizeof(Stage))
         other.input_size = height, width
@@ -321,10 +334,6 @@ cdef class Executor:
         if self.described is None:
             self.described = self.planned.resized(*self.input_size)
         return self.described
-
-    @property
-    def layer_count(self):
-        return self.template.stage_count
 
     def output_shape(self, Py_ssize_t batch):
         cdef Form form = self.y_form
@@ -423,7 +432,7 @@ cdef class Executor:
     cdef Run bind(self, tuple weights, tuple epilogues, cnp.ndarray x, cnp.ndarray y):
         cdef Run run = self.template
         cdef Py_ssize_t index
-        for index in range(run.stage_count):
+        for index in range(self.layer_count):
             run.weights[index] = cnp.PyArray_BYTES(weights[index])
         cdef int first_operand = 0
         for index in range(len(epilogues)):

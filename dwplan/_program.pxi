@@ -5,8 +5,6 @@
 
 from cython.parallel cimport parallel
 
-from dwplan._loops.steps.step cimport StepLoop
-
 
 cdef extern from "openmp.h" nogil:
     void team_barrier()
@@ -206,6 +204,15 @@ cdef class ProgramExecutor:
         run.operands = batches
         self.add(slots, run.tiles, sharers).run = run
         self.kept += executor, weights, epilogues, memory
+
+    def add_pool(self, loop, bytes job, tiles_per_row, scratch_size):
+        """Give the layers that were added last the loop of their pool stage."""
+        cdef Run* run = &self.steps[self.count - 1].run
+        run.pool.loop = <StepLoop>PyCapsule_GetPointer(loop, b"dwplan step loop")
+        run.pool.job, run.pool.tiles_per_row = <const char*>job, tiles_per_row
+        run.pool.scratch_offset = run.scratch_size
+        run.scratch_size += scratch_size
+        self.kept.append(job)
 
     def add_gap(self):
         """For a step that Python runs, so that steps keep their numbers."""

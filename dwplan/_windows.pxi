@@ -13,7 +13,7 @@ cdef struct Cut:  # what it takes, beside the job's axis, to cut rows or columns
     Py_ssize_t grain  # bands start at multiples of this
 
 
-cdef struct Stage:  # one layer
+cdef struct Stage:  # one layer, or a pool, which has only its axes and cuts
     Job job
     TileLoop loop
     const Span* spans[3]  # rows, columns, channels
@@ -27,6 +27,13 @@ cdef struct Stage:  # one layer
     Py_ssize_t held_offset
 
 
+cdef struct Pool:  # the loop of a last stage that is no layer. Its tiles go row by row
+    StepLoop loop
+    const void* job
+    Py_ssize_t tiles_per_row
+    Py_ssize_t scratch_offset
+
+
 cdef struct Run:  # a schedule, bound to its arrays
     const Stage* stages
     Py_ssize_t stage_count
@@ -38,6 +45,7 @@ cdef struct Run:  # a schedule, bound to its arrays
     const Epilogue* epilogues[MOST_STAGES]
     int first_operands[MOST_STAGES]
     const Batch* operands  # of all the epilogues
+    Pool pool
     Py_ssize_t output_size
     Py_ssize_t traffic  # bytes of input and output
     Py_ssize_t tiles
@@ -173,6 +181,16 @@ cdef inline void slide(
         held += stage.held.channel
 
 
+cdef inline void pool_band(const Run* run, const Tile* tile, Span rows) noexcept nogil:
+    """The job is that of one image, whose input is the held band."""
+    cdef const Pool* pool = &run.pool
+    cdef char* operands[2]
+    cdef Py_ssize_t first = rows.start * pool.tiles_per_row
+    cdef Py_ssize_t end = first + rows.count * pool.tiles_per_row
+    operands[0], operands[1] = tile.x.data, tile.y.data
+    pool.loop(pool.job, operands, first, end, tile.scratch + pool.scratch_offset)
+
+
 cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Take each band through every stage. Outputs that the band before made are reused."""
     cdef const Stage* stage
@@ -198,7 +216,11 @@ cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
                     before = run.bands[(band - 1) * run.stage_count + s]
                     kept = max(before.start + before.count - needed.start, 0)
                     slide(stage, held, (before.count - kept) * line, kept * line)
-            run_band(stage, tile, run.band_axis, Span(needed.start + kept, needed.count - kept))
+            needed = Span(needed.start + kept, needed.count - kept)
+            if stage.loop == NULL:
+                pool_band(run, tile, needed)
+            else:
+                run_band(stage, tile, run.band_axis, needed)
 
 
 cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexcept nogil:

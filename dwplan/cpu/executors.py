@@ -12,7 +12,7 @@ from dwplan.planner.classes import largest_problem
 from dwplan.planner.matrix import winograd
 from dwplan.planner.offer import Request, WeightFacts
 from dwplan.planner.packing import int8_terms
-from dwplan.planner.schedule import Layer, Schedule, plan_layer
+from dwplan.planner.schedule import Layer, Pooling, Schedule, plan_layer
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
 
@@ -43,9 +43,9 @@ def planned_layer(problem: Problem, facts: WeightFacts, strategy: str | None, fi
 
 
 @lru_cache(maxsize=256)
-def chain_executors(*layers: Layer) -> tuple[Executor, ...]:
+def chain_executors(*layers: Layer, pooling: Pooling | None = None) -> tuple[Executor, ...]:
     """One for each group of layers that are fused. `resized` gives them an image to run."""
-    return tuple(map(_bind, fusion.plan_chain(layers)))
+    return tuple(map(_bind, fusion.plan_chain(layers, pooling)))
 
 
 def resize_chain(chain: Iterable[Executor], height: int, width: int) -> list[Executor]:

@@ -36,7 +36,9 @@ def describe(
 def runners(step: Step) -> list[str]:
     """What runs each layer of a step, or the step itself."""
     if isinstance(step, LayersStep):
-        return [layer.name for layer in step.executor.schedule.layers]
+        return [layer.name for layer in step.executor.schedule.layers] + (
+            runners(step.pool) if step.pool else []
+        )
     return ["NumPy" if isinstance(step, NumpyStep) else step.loop]
 
 

@@ -6,12 +6,12 @@ the size of the next one's input.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from dwplan.planner.offer import TILE
-from dwplan.planner.schedule import FEWEST_BANDS, Bands, Layer, Schedule
+from dwplan.planner.schedule import FEWEST_BANDS, Bands, Layer, Pooling, Schedule
 from dwplan.planner.sizes import MOST_STAGES
 from dwplan.planner.target import CACHE_LINE, KIB, LEVEL_2_CACHE
 from dwplan.planner.tiles import ROWS
@@ -34,30 +34,45 @@ class Group(NamedTuple):
     cost: float
     layers: tuple[Layer, ...]
     band_size: int = (
-        0  # the most rows or columns of the last layer's output; 0 for a layer on its own
+        0  # the most rows or columns of the last stage's output; 0 for a layer on its own
     )
+    pooling: Pooling | None = None
 
 
-def plan_chain(layers: Sequence[Layer]) -> list[Schedule]:
-    """The cheapest split into groups. Every layer keeps its strategy, and so its bits."""
+def plan_chain(layers: Sequence[Layer], pooling: Pooling | None = None) -> list[Schedule]:
+    """The cheapest split into groups. Every layer keeps its strategy, and so its bits.
+
+    The last group takes in the pool that follows the chain, if that pays.
+    """
     best: list[tuple[float, list[Group]]] = [(0.0, [])]
     for end, last in enumerate(layers, 1):
-        choices = [(end - 1, Group(last.offer.cost, (last,)))]
-        for start in range(end - 2, max(end - MOST_STAGES, 0) - 1, -1):
-            if (group := _fused(layers[start:end])) is None:
-                break
-            choices.append((start, group))
-        start, group = min(choices, key=lambda choice: best[choice[0]][0] + choice[1].cost)
-        cost = best[start][0] + group.cost + _spill_cost(last.problem.output_bytes)
-        best.append((cost, [*best[start][1], group]))
-    return [Schedule(group.layers, group.band_size) for group in best[-1][1]]
+        spill = _spill_cost(last.problem.output_bytes)
+        groups = [Group(last.offer.cost, (last,)), *_fused_tails(layers[:end], None)]
+        choices = [(spill, group) for group in groups]
+        if pooling and end == len(layers):
+            choices += [(0, group) for group in _fused_tails(layers, pooling)]
+        totals = []
+        for cost, group in choices:
+            before, earlier = best[end - len(group.layers)]
+            totals.append((before + group.cost + cost, [*earlier, group]))
+        best.append(min(totals, key=lambda total: total[0]))
+    return [Schedule(*group[1:]) for group in best[-1][1]]
+
+
+def _fused_tails(layers: Sequence[Layer], pooling: Pooling | None) -> Iterator[Group]:
+    """Ever longer groups that end with the last layer, or with the pool."""
+    pools = pooling is not None
+    for count in range(2 - pools, min(len(layers), MOST_STAGES - pools) + 1):
+        if (group := _fused(layers[-count:], pooling)) is None:
+            return
+        yield group
 
 
 def _spill_cost(size: int) -> float:
     return SPILL * size * min(size / LEVEL_2_CACHE, 1)
 
 
-def _fused(apart: Sequence[Layer]) -> Group | None:
+def _fused(apart: Sequence[Layer], pooling: Pooling | None) -> Group | None:
     """These layers as one group with the largest bands that fit, if any do."""
     # Other padding modes read rows that are far from the band.
     if any(layer.problem.padding_mode != "zeros" for layer in apart[1:]):
@@ -65,13 +80,13 @@ def _fused(apart: Sequence[Layer]) -> Group | None:
     layers = tuple([banded for layer in apart if (banded := layer.in_bands)])
     if len(layers) < len(apart):
         return None
-    bands = Bands.of(layers)
+    bands = Bands.of(layers, pooling)
     if bands.length <= bands.cuts[-1].grain:
         return None
     weights = sum([layer.weights_size for layer in layers])
 
     # A larger tensor would spill to a slower level of memory, so its band may overflow L2 a little.
-    largest = max([layer.problem.output_bytes for layer in layers[:-1]])
+    largest = max([layer.problem.output_bytes for layer in layers[: len(bands.cuts) - 1]])
     room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 2 * LEVEL_2_CACHE) - weights
     gaps = SCRATCH_GAPS + PLANE_GAP * sum(
         [a.problem.out_channels for a, b in pairwise(layers) if a.wants_planes or b.wants_planes]
@@ -85,7 +100,7 @@ def _fused(apart: Sequence[Layer]) -> Group | None:
     per_band = sum(bands.held_sizes(0)) * SLIDE + weights * FETCH
     per_band += TILE * sum([_fewest_tiles(layer, bands.axis) for layer in layers])
     cost = sum([layer.offer.cost for layer in layers]) + ceil_div(bands.length, size) * per_band
-    return Group(cost, layers, size)
+    return Group(cost, layers, size, pooling)
 
 
 def _fewest_tiles(layer: Layer, axis: int) -> int:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ from dwplan.planner.views import ceil_div
 from dwplan.planner.windows import Window, cut_windows, list_windows
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
-from dwplan.spec.problem import PADDING_MODES, Problem
+from dwplan.spec.problem import PADDING_MODES, Axis, Problem
 
 _SPARE = 3 * CACHE_LINE  # bytes after each buffer: loops run whole vectors past the end of a line
 FEWEST_BANDS = 8  # per image, so that threads have something to share
@@ -151,28 +151,46 @@ class Held(NamedTuple):
     kind: int = 0
 
 
+class Pooling(NamedTuple):
+    """The windows of a pool that reads the last layer's bands. A step's loop computes it."""
+
+    rows: Axis
+    columns: Axis
+
+    def over(self, height: int, width: int) -> Pooling:
+        return Pooling(self.rows._replace(size=height), self.columns._replace(size=width))
+
+    def cuts(self, layer: Layer) -> tuple[Cut, Cut]:
+        """Of the pool that follows this layer. It has no tiles of its own here."""
+        rows, columns = self.over(layer.problem.rows.out_size, layer.problem.columns.out_size)
+        return Cut(rows, False, rows.out_size), Cut(columns, False, columns.out_size)
+
+
 class Bands(NamedTuple):
     """How fused layers are cut: into bands of rows, or of columns if there is only one row."""
 
     axis: int
-    cuts: tuple[Cut, ...]  # of that axis, in each layer
+    cuts: tuple[Cut, ...]  # of that axis, in each stage
     line_bytes: tuple[int, ...]  # of one such row or column of each layer's output
 
     @classmethod
-    def of(cls, layers: Sequence[Layer]) -> Bands:
+    def of(cls, layers: Sequence[Layer], pooling: Pooling | None) -> Bands:
         problems = [layer.problem for layer in layers]
-        is_one_row = all([each.rows.size == each.rows.out_size == 1 for each in problems])
+        is_one_row = not pooling and all(
+            each.rows.size == each.rows.out_size == 1 for each in problems
+        )
         cuts = [layer.tiling.columns if is_one_row else layer.tiling.rows for layer in layers]
         lines = [p.output_bytes // cut.axis.out_size for p, cut in zip(problems, cuts, strict=True)]
+        cuts += pooling.cuts(layers[-1])[:1] if pooling else ()
         return cls(COLUMNS if is_one_row else ROWS, tuple(cuts), tuple(lines))
 
     @property
     def length(self) -> int:
-        """Of the last layer's output."""
+        """Of the last stage's output."""
         return self.cuts[-1].axis.out_size
 
     def held_sizes(self, size: int) -> list[int]:
-        """The most bytes that each layer but the last keeps, for a band of this size."""
+        """The most bytes that each stage but the last keeps, for a band of this size."""
         sizes, grain = [], self.cuts[-1].grain
         size = ceil_div(size, grain) * grain
         for index in range(len(self.cuts) - 1, 0, -1):
@@ -192,12 +210,15 @@ def band_count(length: int, band_size: int, grain: int) -> int:
 class Schedule:
     """One layer tile by tile, or fused layers in bands of at most `band_size`, in whole grains."""
 
-    def __init__(self, layers: Sequence[Layer], band_size: int = 0) -> None:
-        self.layers, self.band_size = tuple(layers), band_size
+    def __init__(
+        self, layers: Sequence[Layer], band_size: int = 0, pooling: Pooling | None = None
+    ) -> None:
+        self.layers, self.band_size, self.pooling = tuple(layers), band_size, pooling
         self.output_dtype = layers[-1].problem.output_dtype
         self.scratch_size = max(layer.scratch_size for layer in layers)
         self.held = []
-        for pair, size in zip(pairwise(layers), self.bands.held_sizes(band_size), strict=True):
+        for index, size in enumerate(self.bands.held_sizes(band_size)):
+            pair = layers[index : index + 2]
             element, channels = pair[0].problem.output_dtype, pair[0].problem.out_channels
             column, channel = channels * element.itemsize, element.itemsize
             if any(layer.wants_planes for layer in pair):
@@ -220,7 +241,13 @@ class Schedule:
 
     @property
     def bands(self) -> Bands:
-        return Bands.of(self.layers)
+        return Bands.of(self.layers, self.pooling)
+
+    def pool_stage(self) -> tuple[dict[str, int], dict[str, int], tuple[Cut, Cut]]:
+        """The rows and columns of the pool's Job, which say what each band needs, and its cuts."""
+        assert self.pooling
+        rows, columns = cuts = self.pooling.cuts(self.layers[-1])
+        return _axis(rows), _axis(columns), cuts
 
     @property
     def tiles_per_image(self) -> int:
@@ -231,7 +258,7 @@ class Schedule:
 
     @property
     def band_edges(self) -> Array:
-        """Where bands start in the last layer's output, and where the last one ends."""
+        """Where bands start in the last stage's output, and where the last one ends."""
         bands, count = self.bands, self.tiles_per_image
         grain = bands.cuts[-1].grain
         edges = np.arange(count + 1) * ceil_div(bands.length, grain) // count * grain

@@ -11,6 +11,7 @@ import numpy as np
 from dwplan._kernels import Executor
 from dwplan.cpu import executors
 from dwplan.planner.classes import largest_axis
+from dwplan.planner.schedule import Pooling
 from dwplan.plans.weights import Weights
 from dwplan.runtime.steps import LayersStep
 from dwplan.spec.arguments import Array
@@ -57,9 +58,13 @@ class Chains:
         y: Slot,
         layout: str,
         epilogues: Sequence[BoundEpilogue],
+        pooling: Pooling | None = None,
     ) -> list[LayersStep]:
-        """The slots are (N, H, W, C) whatever the layout, which is that of the tensors between."""
-        (batch, height, width, _), groups = x.shape, self._groups(layers, x, y, layout)
+        """The slots are (N, H, W, C) whatever the layout, which is that of the tensors between.
+
+        If the last step's executor takes in the `pooling`, the caller must complete that step.
+        """
+        (batch, height, width, _), groups = x.shape, self._groups(layers, x, y, layout, pooling)
         if layout != "NHWC":
             axes = LAYOUTS[layout].from_nhwc((0, 1, 2, 3))
             x, y = x.transpose(axes), y.transpose(axes)
@@ -77,10 +82,17 @@ class Chains:
             x, (height, width) = result, executor.output_size
         return steps
 
-    def _groups(self, layers: tuple[UnsizedLayer, ...], x: Slot, y: Slot, layout: str) -> Groups:
+    def _groups(
+        self,
+        layers: tuple[UnsizedLayer, ...],
+        x: Slot,
+        y: Slot,
+        layout: str,
+        pooling: Pooling | None,
+    ) -> Groups:
         (_, height, width, _), planar = x.shape, LAYOUTS[layout].channels_first
         fit = self._first_sizes.setdefault(layers, (height, width)) == (height, width)
-        parts: list[object] = [layers, x.dtype, y.dtype, layout, fit]
+        parts: list[object] = [layers, x.dtype, y.dtype, layout, fit, pooling]
         for layer in layers:
             rows, columns = layer.axes(height, width)
             parts += largest_axis(rows, False), largest_axis(columns, planar)
@@ -88,11 +100,17 @@ class Chains:
         if (groups := self._classes.get(key := tuple(parts))) is None:
             if len(self._classes) >= CLASSES_KEPT:
                 self._classes.clear()
-            groups = self._classes[key] = self._plan(layers, x, y, layout, fit)
+            groups = self._classes[key] = self._plan(layers, x, y, layout, fit, pooling)
         return groups
 
     def _plan(
-        self, layers: tuple[UnsizedLayer, ...], x: Slot, y: Slot, layout: str, fit: bool
+        self,
+        layers: tuple[UnsizedLayer, ...],
+        x: Slot,
+        y: Slot,
+        layout: str,
+        fit: bool,
+        pooling: Pooling | None,
     ) -> Groups:
         (_, height, width, _), dtype, planned, packed = x.shape, x.dtype, [], []
         for layer in layers:
@@ -106,7 +124,7 @@ class Chains:
         return [
             (executor, tuple(islice(weights, executor.layer_count)))
             for part in parts
-            for executor in executors.chain_executors(*part)
+            for executor in executors.chain_executors(*part, pooling=pooling)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -66,6 +66,10 @@ class Program:
             self._executor.add_layers(
                 step.executor, step.weights, step.epilogues, step.operands, sharers
             )
+            if pool := step.pool:
+                loop, as_job = step_loops()[pool.loop]
+                per_row = pool.tiles // step.executor.output_size[0]
+                self._executor.add_pool(loop, as_job(pool.job), per_row, pool.scratch_size)
         elif isinstance(step, NumpyStep):
             self._executor.add_gap()
         else:

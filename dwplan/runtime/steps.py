@@ -20,10 +20,12 @@ class LayersStep(NamedTuple):
     weights: tuple[Array, ...]
     epilogues: tuple[bytes | None, ...]
     operands: tuple[Slot, ...]  # the input, the output, and the operands of the epilogues
+    pool: LoopStep | None = None  # of one image, if the executor pools. Its operands are not used
 
     @property
     def cycles(self) -> float:
-        return self.executor.cycles_per_image * self.operands[0].shape[0]
+        pool = self.pool.cycles if self.pool else 0
+        return (self.executor.cycles_per_image + pool) * self.operands[0].shape[0]
 
 
 class NumpyStep(NamedTuple):

@@ -14,7 +14,9 @@ from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
+from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.slides import Slide, out_sizes
+from dwplan.planner.schedule import Pooling
 from dwplan.plans.weights import Weights
 from dwplan.runtime.arena import Arenas
 from dwplan.runtime.layers import BoundEpilogue, Chains
@@ -177,6 +179,7 @@ class Convolution(Op):
     """
 
     filters: tuple[Filter, ...]
+    pool: Pool | None = None  # of the last layer's result
 
     def result_rank(self, *inputs: Value) -> int | None:
         slides = self.filters[-1].slides
@@ -195,7 +198,7 @@ class Convolution(Op):
             shape = layer.shape(shape)
             if operands:
                 shape = op.broadcast([shape, *(operand.shape for operand in operands)])
-        return shape
+        return self.pool.shape(Sized(shape)) if self.pool else shape
 
     def work(self, shape: Shape, *operands: Tensor) -> int:
         return math.prod(shape) * sum(math.prod(each.weights.shape[1:]) for each in self.filters)
@@ -210,11 +213,11 @@ class Convolution(Op):
                 steps = self._steps([_Stage.plain(layer, y.shape)], source, target, "NHWC")
                 Program(steps, [source], [target]).run([x, y], Context(1, Arenas()))
             x = layer.epilogue.evaluate(y, *operands) if layer.epilogue else y
-        return x
+        return self.pool.evaluate(x) if self.pool else x
 
     def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
         """An epilogue that no store can apply is a step of its own, and cuts the chain."""
-        if any(0 in other.shape for other in others):
+        if any(0 in other.shape for other in others) or (self.pool and 0 in to.shape):
             Op.lower(self, to, x, *others)
             return
         stages: list[_Stage] = []
@@ -226,15 +229,18 @@ class Convolution(Op):
                 inputs = [self._lower_stages(to, stages, x, ends_chain=False), *operands]
                 shape = op.broadcast([each.shape for each in inputs])
                 order = op.order_like(inputs, len(shape))
-                x, stages = to.result(order) if is_last else Slot.new(shape, to.dtype, order), []
+                is_result = is_last and not self.pool
+                x, stages = to.result(order) if is_result else Slot.new(shape, to.dtype, order), []
                 layer.epilogue.lower_into(to, inputs, x)
+                if is_last and self.pool:
+                    self.pool.lower(to, x)
             elif is_last:
                 self._lower_stages(to, stages, x, ends_chain=True)
 
     def _lower_stages(self, to: Emitter, stages: list[_Stage], x: Slot, ends_chain: bool) -> Slot:
         layer, shape = stages[-1].layer, stages[-1].shape
         # Turning channels-first arrays round pays only if a matrix product is then fused.
-        is_planar = bool(layer.slides) and to.is_whole_model()
+        is_planar = bool(layer.slides) and to.is_whole_model() and not self.pool
         is_planar &= len(self.filters) == 1 or all(each.is_depthwise for each in self.filters)
         rank = len(shape)
         order = op.channels_last(rank) if layer.slides and not is_planar else range(rank)
@@ -247,19 +253,32 @@ class Convolution(Op):
             is_stored = y.dtype == to.dtype or (y.dtype, to.dtype) == (op.FLOAT16, op.FLOAT32)
             return bool(images and is_stored and y.dtype.itemsize in images.strides[2:])
 
-        y = to.result(order, takes_tiles) if ends_chain else Slot.new(shape, to.dtype, order)
+        pool = self.pool if ends_chain else None
+        is_result = ends_chain and not pool
+        y = to.result(order, takes_tiles) if is_result else Slot.new(shape, to.dtype, order)
+        pooling = pool.in_bands(shape) if pool else None
         done = 0
-        for step in self._steps(stages, x, y, "NCHW" if is_planar else "NHWC"):
+        for step in self._steps(stages, x, y, "NCHW" if is_planar else "NHWC", pooling):
             first, done = done, done + len(step.weights)
+            if pool and step.executor.pools:  # y is then never made
+                pooled = to.result(order, takes_tiles)
+                operands = (step.operands[0], op.as_images(pooled), *step.operands[2:])
+                step = step._replace(operands=operands, pool=pool.band_step(y, pooled))
+                to.emit([step], *stages[first:], pool)
+                return pooled
             to.emit([step], *stages[first:done], shape=stages[done - 1].shape)
+        if pool:
+            pool.lower(to, y)
         return y
 
-    def _steps(self, stages: list[_Stage], x: Slot, y: Slot, layout: str) -> list[LayersStep]:
+    def _steps(
+        self, stages: list[_Stage], x: Slot, y: Slot, layout: str, pooling: Pooling | None = None
+    ) -> list[LayersStep]:
         layers, _, epilogues, _ = zip(*stages, strict=True)
         source, target = layers[0].images(x), layers[0].images(y)
         assert source and target
         if y.dtype != op.FLOAT16:
-            return self._chains.steps(layers, source, target, layout, epilogues)
+            return self._chains.steps(layers, source, target, layout, epilogues, pooling)
         # The layers stay those of float32, and only the last store rounds.
         wide = target._replace(dtype=op.FLOAT32)
         *steps, last = self._chains.steps(layers, source, wide, layout, epilogues)

@@ -13,10 +13,14 @@ from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide, misfit
+from dwplan.planner.schedule import Pooling
 from dwplan.planner.steps import pool_steps
+from dwplan.planner.steps.step import LoopStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Axis
 from dwplan.spec.slots import Shape, Slot
+
+_LONGEST_IN_BANDS = 5  # inputs that a window spans: bands would share too many rows of more
 
 
 @dataclass(frozen=True)
@@ -93,9 +97,35 @@ class Pool(Op):
             rows, columns = [Axis(1), *axes][-2:]
             steps = pool_steps(op.as_images(x), op.as_images(y), rows, columns, self.kind)
         if steps:
-            to.emit(steps)
+            to.emit(steps, self)
         else:
             to.emit_numpy(self, [x], y)
+
+    @property
+    def suits_bands(self) -> bool:
+        reaches = [slide.over(0).reach for slide in self.slides]
+        return len(reaches) == 2 and max(reaches) <= _LONGEST_IN_BANDS
+
+    def in_bands(self, shape: Shape) -> Pooling | None:
+        """Its windows over any size, if they give as many outputs as a convolution's would."""
+        axes = []
+        for axis in self._axes(shape):
+            outputs = self._outputs(axis)
+            if self.rounds_up:
+                after = min(axis.pad_after + axis.stride, axis.reach) - 1
+                axis = axis._replace(pad_after=after)
+            if not 1 < outputs == axis.out_size:
+                return None
+            axes.append(axis)
+        return Pooling(*axes).over(0, 0)
+
+    def band_step(self, x: Slot, y: Slot) -> LoopStep:
+        """For the first image. A band has the strides of `x`."""
+        images = [op.as_images(each) for each in (x, y)]
+        source, target = (each._replace(shape=(1, *each.shape[1:])) for each in images)
+        rows, columns = self._axes(x.shape)
+        (step,) = pool_steps(source, target, rows, columns, self.kind) or ()
+        return step
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
         return True

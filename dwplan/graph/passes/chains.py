@@ -1,12 +1,14 @@
-"""Link consecutive convolutions into chains, each layer with the expression that follows it."""
+"""Link consecutive convolutions into chains, each with its expression, and a pool at the end."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from itertools import pairwise
 
+from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
+from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.passes.folding import filter_of
 from dwplan.graph.values import Graph, Node
 from dwplan.spec.expression import Operand, substitute
@@ -38,6 +40,9 @@ def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
         is_one_type = all(value.dtype == node.output.dtype for value in values)
         return isinstance(node.op, Convolution) and is_one_type
     layer = links.get(node, node) if isinstance(node.op, Elementwise) else node
+    if isinstance(layer.op, Convolution) and isinstance(follower.op, Pool):
+        is_2d = len(filter_of(layer).slides) == 2
+        return is_2d and follower.op.suits_bands and node.output.dtype in (op.FLOAT16, op.FLOAT32)
     if not (isinstance(layer.op, Convolution) and isinstance(follower.op, Convolution)):
         return False
     return len(filter_of(layer).slides) == len(filter_of(follower).slides)
@@ -46,7 +51,8 @@ def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
 def _chain(run: list[Node]) -> Node:
     filters: list[Filter] = [filter_of(run[0])]
     inputs = list(run[0].inputs)
-    for before, node in pairwise(run):
+    pool = run[-1].op if isinstance(run[-1].op, Pool) else None
+    for before, node in pairwise(run[:-1] if pool else run):
         if not isinstance(node.op, Elementwise):
             filters.append(filter_of(node))
             continue
@@ -55,4 +61,4 @@ def _chain(run: list[Node]) -> Node:
         epilogue = Elementwise(substitute(node.op.expression, numbers))
         filters[-1] = replace(filters[-1], epilogue=epilogue, operands=len(others))
         inputs += others
-    return Node(Convolution(tuple(filters)), tuple(inputs), run[-1].output, run[0].origin)
+    return Node(Convolution(tuple(filters), pool), tuple(inputs), run[-1].output, run[0].origin)
