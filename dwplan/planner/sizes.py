@@ -26,6 +26,7 @@ STRIP_BY_2_16 = 6  # with 16 registers
 STRIP_BY_2_QUADS = 4  # with 16 registers and quads
 STRIP_BY_3 = 8
 STRIP_BY_4 = 6
+SHARING_STRIP = 6  # by two or three that share lanes
 MOST_PIXELS = 10  # in any of them
 PLAIN_STRIP_BY_1 = 8  # where sums are short, or pixels are paired
 PLAIN_STRIP_BY_2 = 6
@@ -73,6 +74,7 @@ CONSTANTS = {
     "STRIP_BY_2_QUADS": STRIP_BY_2_QUADS,
     "STRIP_BY_3": STRIP_BY_3,
     "STRIP_BY_4": STRIP_BY_4,
+    "SHARING_STRIP": SHARING_STRIP,
     "PLAIN_STRIP_BY_1": PLAIN_STRIP_BY_1,
     "PLAIN_STRIP_BY_2": PLAIN_STRIP_BY_2,
     "PLAIN_STRIP_BY_MORE": PLAIN_STRIP_BY_MORE,

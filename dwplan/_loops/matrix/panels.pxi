@@ -11,6 +11,7 @@ cdef enum:  # pixels in a strip, by the vectors in its panel
     STRIP_BY_2_QUADS = 4  # with 16 registers and quads
     STRIP_BY_3 = 8
     STRIP_BY_4 = 6
+    SHARING_STRIP = 6  # by two or three that share lanes, whose shuffles need registers too
 
 cdef enum:  # the same for plain strips and pairs. Packed outputs must come to whole vectors
     PLAIN_STRIP_BY_1 = 8
@@ -30,12 +31,26 @@ cdef inline void prefetch_pixels(
 ) noexcept nogil:
     """Prefetch `size` bytes of each of `count` pixels, if they are evenly spaced."""
     cdef const char* p = <char*>pixel.base + first * pixel.step
-    cdef const char* end = p + count * pixel.step
     cdef Py_ssize_t k
-    while p < end:
+    cdef int _
+    if pixel.step <= size:  # they make one run
+        count, size = 1, count * pixel.step
+    for _ in range(count):
         for k from 0 <= k < size by CACHE_LINE:
             prefetch_far(p + k)
-        p += max(pixel.step, CACHE_LINE)
+        p += pixel.step
+
+
+cdef void prefetch_plain_strip(
+    const Product* product, Py_ssize_t first, int count, Py_ssize_t output_bytes
+) noexcept nogil:
+    cdef Py_ssize_t input_bytes = product.steps * product.job.matrix.lanes_per_output * REAL_BYTES
+    cdef Pixels addend = product.y
+    prefetch_pixels(product.x, first, count, input_bytes)
+    prefetch_pixels(product.y, first, count, output_bytes)
+    if adds(product.shortcut):
+        addend.base += product.to_addend
+        prefetch_pixels(addend, first, count, output_bytes)
 
 
 cdef inline bint is_plain(Panel panel, const Product* product) noexcept nogil:
@@ -69,22 +84,19 @@ cdef inline Py_ssize_t multiply_plain_strips(
     Setting up a strip can take as long as a short sum. Here what is_plain has found is restated
     as constants, so that the compiler drops all other cases from this copy of the loop.
     """
-    cdef Product plain = product[0]
-    cdef Pixels x_ahead = plain.x, y_ahead = plain.y, addend_ahead = plain.y
-    cdef Py_ssize_t first = 0, input_bytes = plain.steps * panel.lanes_per_output * REAL_BYTES
-    plain.taps, plain.padding, plain.y.table, plain.y_kind = 1, NULL, NULL, real_kind()
+    cdef Product plain, ahead
+    cdef Py_ssize_t first = 0
     panel.packed = panel.lanes_per_output > 1
-    plain.far = False  # the next strip comes too soon for a prefetch to arrive
     if product.far:
-        x_ahead, y_ahead = ahead_of(plain.x), ahead_of(plain.y)
-    if adds(plain.shortcut):
-        addend_ahead.base = y_ahead.base + plain.to_addend
-    while first + pixels <= plain.pixels:
+        ahead = product[0]
+        ahead.x, ahead.y = ahead_of(product.x), ahead_of(product.y)
+    while first + pixels <= product.pixels:
         if product.far:
-            prefetch_pixels(x_ahead, first, pixels, input_bytes)
-            prefetch_pixels(y_ahead, first, pixels, panel_bytes(panel))
-            if adds(plain.shortcut):
-                prefetch_pixels(addend_ahead, first, pixels, panel_bytes(panel))
+            prefetch_plain_strip(&ahead, first, pixels, panel_bytes(panel))
+        # Copied for each strip, or else GCC holds its fields in registers that addresses need.
+        plain = product[0]
+        plain.taps, plain.padding, plain.y.table, plain.y_kind = 1, NULL, NULL, real_kind()
+        plain.far = False  # the next strip comes too soon for a prefetch to arrive
         multiply_strip(panel, pixels, &plain, first, pixels)
         first += pixels
     return first
@@ -142,11 +154,11 @@ cdef void multiply_1(const Product* product) noexcept nogil:
 cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
     cdef Py_ssize_t lanes = product.job.matrix.lanes_per_output
     if REGISTERS == 32 and product.vectors == 3 and lanes == 4:
-        multiply_strips(Panel(3, 4, False, False), STRIP_BY_3, product)
+        multiply_strips(Panel(3, 4, False, False), SHARING_STRIP, product)
     elif REGISTERS == 32 and product.vectors == 3:
-        multiply_strips(Panel(3, 2, False, False), STRIP_BY_3, product)
+        multiply_strips(Panel(3, 2, False, False), SHARING_STRIP, product)
     elif REGISTERS == 32 and product.vectors == 2:
-        multiply_strips(Panel(2, 2, False, False), STRIP_BY_2, product)
+        multiply_strips(Panel(2, 2, False, False), SHARING_STRIP, product)
     elif lanes == 2:
         multiply_strips(Panel(1, 2, False, False), STRIP_BY_1, product)
     else:

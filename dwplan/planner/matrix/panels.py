@@ -52,6 +52,8 @@ def settings(
 ) -> MatrixSettings:
     """The register tile for sums of so many steps."""
     strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
+    if panel > 1 and lanes_per_output > 1:
+        strip = sizes.SHARING_STRIP
     if arithmetic.integer_sums:
         if short_sums and strip * panel >= sizes.MANY_SUMS:
             strip = ceil_div(2 * strip, 3)
