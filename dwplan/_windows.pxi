@@ -174,9 +174,8 @@ cdef inline void slide(
     const Stage* stage, char* held, Py_ssize_t start, Py_ssize_t size
 ) noexcept nogil:
     """Move so many bytes to the front of a held band, or of each of its planes."""
-    cdef Span last = stage.spans[2][stage.counts[2] - 1]  # of the channels
-    cdef Py_ssize_t _
-    for _ in range(last.start + last.count if stage.held.channel > stage.held.column else 1):
+    cdef Py_ssize_t _, channels = joined(stage.spans[2], stage.counts[2]).count
+    for _ in range(channels if stage.held.channel > stage.held.column else 1):
         memmove(held, held + start, size)
         held += stage.held.channel
 
@@ -191,36 +190,52 @@ cdef inline void pool_band(const Run* run, const Tile* tile, Span rows) noexcept
     pool.loop(pool.job, operands, first, end, tile.scratch + pool.scratch_offset)
 
 
+cdef inline Py_ssize_t end_of(Span span) noexcept nogil:
+    return span.start + span.count
+
+
+cdef inline Py_ssize_t first_new(const Span* needed, const Span* before, int s) noexcept nogil:
+    """The first output of a stage that the band before, if there is one, has not made."""
+    return max(needed[s].start, end_of(before[s])) if before else needed[s].start
+
+
 cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Take each band through every stage. Outputs that the band before made are reused."""
     cdef const Stage* stage
-    cdef Span needed, before
-    cdef Py_ssize_t index, image, band, s, kept, line
+    cdef const Axis* reader
+    cdef const Span* needed
+    cdef const Span* before
+    cdef Py_ssize_t origins[MOST_STAGES]  # the first output that each stage holds
+    cdef Py_ssize_t index, image, band, new, origin, line
+    cdef int s, last = run.stage_count - 1
     cdef char* held
     cdef bint far = outgrows_core(run, end - first)
     for index in range(first, end):
         image, band = index // run.tiles_per_image, index % run.tiles_per_image
+        needed = run.bands + band * run.stage_count
+        before = needed - run.stage_count if index > first and band > 0 else NULL
         tile.y = image_of(&run.x, image)
         tile.image, tile.next, tile.large_output = image, NULL, False
         for s in range(run.stage_count):
-            stage, needed, kept = run.stages + s, run.bands[band * run.stage_count + s], 0
+            stage, new = run.stages + s, first_new(needed, before, s)
             take_stage(run, tile, s)
-            tile.x, tile.far = tile.y, far and s in (0, run.stage_count - 1)
-            if s == run.stage_count - 1:
+            tile.x, tile.far = tile.y, far and s in (0, last)
+            if s == last:
                 tile.y, tile.large_output = image_of(&run.y, image), run.large_output
             else:
+                # Of the old outputs, keep only those that the next stage's new ones read.
+                reader = axis_of(stage + 1, run.band_axis)
+                origin = first_new(needed, before, s + 1) * reader.stride - reader.pad_before
+                origin = min(max(origin, needed[s].start), new)
                 held, tile.y = tile.scratch + stage.held_offset, stage.held
                 line = tile.y.column if run.band_axis else tile.y.row
-                tile.y.data = held - needed.start * line
-                if index > first and band > 0:
-                    before = run.bands[(band - 1) * run.stage_count + s]
-                    kept = max(before.start + before.count - needed.start, 0)
-                    slide(stage, held, (before.count - kept) * line, kept * line)
-            needed = Span(needed.start + kept, needed.count - kept)
+                if origin < new:
+                    slide(stage, held, (origin - origins[s]) * line, (new - origin) * line)
+                tile.y.data, origins[s] = held - origin * line, origin
             if stage.loop == NULL:
-                pool_band(run, tile, needed)
+                pool_band(run, tile, needed[s])
             else:
-                run_band(stage, tile, run.band_axis, needed)
+                run_band(stage, tile, run.band_axis, Span(new, end_of(needed[s]) - new))
 
 
 cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexcept nogil:

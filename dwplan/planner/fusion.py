@@ -91,13 +91,15 @@ def _fused(apart: Sequence[Layer], pooling: Pooling | None) -> Group | None:
     gaps = SCRATCH_GAPS + PLANE_GAP * sum(
         [a.problem.out_channels for a, b in pairwise(layers) if a.wants_planes or b.wants_planes]
     )
-    room = min(room, MOST_SCRATCH - max([layer.scratch_size for layer in layers]) - gaps)
-    size = ceil_div(bands.length, FEWEST_BANDS)
-    while sum(bands.held_sizes(size)) > room:
-        if size == 1:
-            return None
+    scratch = MOST_SCRATCH - max([layer.scratch_size for layer in layers]) - gaps
+    each, shared = bands.steady_sizes()
+    size = min((room - shared) // each, ceil_div(bands.length, FEWEST_BANDS))
+    # A thread's first band holds more: the halos of all the later stages.
+    while size > 0 and sum(bands.held_sizes(size)) > scratch:
         size = size * 3 // 4
-    per_band = sum(bands.held_sizes(0)) * SLIDE + weights * FETCH
+    if size < bands.cuts[-1].grain:
+        return None
+    per_band = shared * SLIDE + weights * FETCH
     per_band += TILE * sum([_fewest_tiles(layer, bands.axis) for layer in layers])
     cost = sum([layer.offer.cost for layer in layers]) + ceil_div(bands.length, size) * per_band
     return Group(cost, layers, size, pooling)

@@ -200,6 +200,18 @@ class Bands(NamedTuple):
             sizes.append(size * self.line_bytes[index - 1])
         return sizes[::-1]
 
+    def steady_sizes(self) -> tuple[int, int]:
+        """Of the bytes held by a band that follows another: so many more for each of its rows or
+        columns, and so many that it takes over."""
+        new, each, shared = 1, 0, 0
+        for cut, line in zip(
+            self.cuts[:0:-1], self.line_bytes[len(self.cuts) - 2 :: -1], strict=True
+        ):
+            new *= cut.axis.stride
+            each += new * line
+            shared += min(max(cut.axis.reach - cut.axis.stride, 0), cut.axis.size) * line
+        return each, shared
+
 
 def band_count(length: int, band_size: int, grain: int) -> int:
     grains = ceil_div(length, grain)
