@@ -6,10 +6,6 @@ cdef cnp.ndarray new_table(Py_ssize_t spans):
     return cnp.PyArray_EMPTY(2, shape, cnp.NPY_INTP, 0)
 
 
-cdef inline Py_ssize_t out_size(const Axis* axis, const Cut* cut) noexcept:
-    return (axis.size + axis.pad_before + cut.pad_after - cut.reach) // axis.stride + 1
-
-
 cdef cnp.ndarray cut_axis(Stage* stage, int index):
     """Cut each view of a stage's rows or columns evenly. The caller keeps the table alive."""
     cdef const Axis* axis = axis_of(stage, index)

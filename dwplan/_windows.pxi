@@ -62,6 +62,10 @@ cdef inline const Axis* axis_of(const Stage* stage, int index) noexcept nogil:
     return &stage.job.columns if index else &stage.job.rows
 
 
+cdef inline Py_ssize_t out_size(const Axis* axis, const Cut* cut) noexcept nogil:
+    return (axis.size + axis.pad_before + cut.pad_after - cut.reach) // axis.stride + 1
+
+
 cdef inline Py_ssize_t piece_end(
     const Cut* cut, Py_ssize_t length, Py_ssize_t piece, Py_ssize_t pieces
 ) noexcept nogil:
@@ -145,29 +149,53 @@ cdef void run_layer(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
     run.stages.loop(tile)
 
 
-cdef inline void run_across(const Stage* stage, Tile* tile, int axis, Span span) noexcept nogil:
+cdef inline bint move_on(const Stage* stage, Tile* tile, int axis, Py_ssize_t index) noexcept nogil:
+    """Move a tile from this span across a band to the next, or else further along the band's axis.
+
+    Returns whether it is still within the image.
+    """
+    cdef const Axis* along = axis_of(stage, axis)
+    cdef Span* span = &tile.columns if axis else &tile.rows
+    cdef Span* across = &tile.rows if axis else &tile.columns
+    index = (index + 1) % stage.counts[1 - axis]
+    across[0] = stage.spans[1 - axis][index]
+    span.start += 0 if index else span.count * along.out_step
+    return span.start + (span.count - 1) * along.out_step < out_size(along, &stage.cuts[axis])
+
+
+cdef inline void run_across(
+    const Stage* stage, Tile* tile, int axis, Span span, bint prefetches
+) noexcept nogil:
     """Run the tiles that have this span of the rows, or of the columns."""
     cdef Py_ssize_t other, channel, count = stage.counts[2] if stage.joins_channels else 1
+    cdef Tile next
     for other in range(stage.counts[1 - axis]):
         tile.rows = stage.spans[0][other] if axis else span
         tile.columns = span if axis else stage.spans[1][other]
         for channel in range(stage.counts[2] // count):
             tile.channels = joined(stage.spans[2] + channel, count)
             tile.same_input = stage.shares_input and channel > 0
+            if prefetches:
+                next = tile[0]
+                tile.next = &next if move_on(stage, &next, axis, other) else NULL
             stage.loop(tile)
+    tile.next = NULL
 
 
-cdef void run_band(const Stage* stage, Tile* tile, int axis, Span band) noexcept nogil:
+cdef void run_band(
+    const Stage* stage, Tile* tile, int axis, Span band, bint prefetches
+) noexcept nogil:
     """Run one stage of a band, view by view, in tiles that fit its buffers."""
     cdef const Cut* cut = &stage.cuts[axis]
     cdef Py_ssize_t phase, piece, pieces, length, first, end, step = axis_of(stage, axis).out_step
+    cdef Span span
     for phase in range(min(step, band.count)):
         first, length = 0, ceil_div(band.count - phase, step)
         pieces = ceil_div(length, cut.size)
         for piece in range(1, pieces + 1):
             end = piece_end(cut, length, piece, pieces)
-            run_across(stage, tile, axis, Span(band.start + phase + first * step, end - first))
-            first = end
+            span, first = Span(band.start + phase + first * step, end - first), end
+            run_across(stage, tile, axis, span, prefetches)
 
 
 cdef inline void slide(
@@ -209,6 +237,7 @@ cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
     cdef Py_ssize_t index, image, band, new, origin, line
     cdef int s, last = run.stage_count - 1
     cdef char* held
+    cdef Span fresh
     cdef bint far = outgrows_core(run, end - first)
     for index in range(first, end):
         image, band = index // run.tiles_per_image, index % run.tiles_per_image
@@ -235,7 +264,8 @@ cdef void run_bands(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end
             if stage.loop == NULL:
                 pool_band(run, tile, needed[s])
             else:
-                run_band(stage, tile, run.band_axis, Span(new, end_of(needed[s]) - new))
+                fresh = Span(new, end_of(needed[s]) - new)
+                run_band(stage, tile, run.band_axis, fresh, s == 0 and run.traffic >= LARGE_TRAFFIC)
 
 
 cdef int execute_window(const Run* run, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
