@@ -36,9 +36,8 @@ def describe(
 def runners(step: Step) -> list[str]:
     """What runs each layer of a step, or the step itself."""
     if isinstance(step, LayersStep):
-        return [layer.name for layer in step.executor.schedule.layers] + (
-            runners(step.pool) if step.pool else []
-        )
+        names = [layer.name for layer in step.executor.schedule.layers]
+        return [*names, step.pool.loop] if step.pool else names
     return ["NumPy" if isinstance(step, NumpyStep) else step.loop]
 
 

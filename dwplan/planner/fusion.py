@@ -33,9 +33,7 @@ class Group(NamedTuple):
 
     cost: float
     layers: tuple[Layer, ...]
-    band_size: int = (
-        0  # the most rows or columns of the last stage's output; 0 for a layer on its own
-    )
+    band_size: int = 0  # the most lines of the last stage's output; 0 for a layer on its own
     pooling: Pooling | None = None
 
 
@@ -46,17 +44,15 @@ def plan_chain(layers: Sequence[Layer], pooling: Pooling | None = None) -> list[
     """
     best: list[tuple[float, list[Group]]] = [(0.0, [])]
     for end, last in enumerate(layers, 1):
-        spill = _spill_cost(last.problem.output_bytes)
         groups = [Group(last.offer.cost, (last,)), *_fused_tails(layers[:end], None)]
-        choices = [(spill, group) for group in groups]
         if pooling and end == len(layers):
-            choices += [(0, group) for group in _fused_tails(layers, pooling)]
-        totals = []
-        for cost, group in choices:
-            before, earlier = best[end - len(group.layers)]
-            totals.append((before + group.cost + cost, [*earlier, group]))
-        best.append(min(totals, key=lambda total: total[0]))
-    return [Schedule(*group[1:]) for group in best[-1][1]]
+            groups += _fused_tails(layers, pooling)
+        splits, spill = [], _spill_cost(last.problem.output_bytes)
+        for group in groups:
+            cost, earlier = best[end - len(group.layers)]
+            splits.append((cost + group.cost + (0 if group.pooling else spill), [*earlier, group]))
+        best.append(min(splits, key=lambda split: split[0]))
+    return [Schedule(each.layers, each.band_size, each.pooling) for each in best[-1][1]]
 
 
 def _fused_tails(layers: Sequence[Layer], pooling: Pooling | None) -> Iterator[Group]:
@@ -87,7 +83,7 @@ def _fused(apart: Sequence[Layer], pooling: Pooling | None) -> Group | None:
 
     # A larger tensor would spill to a slower level of memory, so its band may overflow L2 a little.
     largest = max([layer.problem.output_bytes for layer in layers[: len(bands.cuts) - 1]])
-    room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 2 * LEVEL_2_CACHE) - weights
+    room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 3 * LEVEL_2_CACHE // 2) - weights
     gaps = SCRATCH_GAPS + PLANE_GAP * sum(
         [a.problem.out_channels for a, b in pairwise(layers) if a.wants_planes or b.wants_planes]
     )

@@ -167,18 +167,16 @@ class Pooling(NamedTuple):
 
 
 class Bands(NamedTuple):
-    """How fused layers are cut: into bands of rows, or of columns if there is only one row."""
+    """How fused layers are cut: into bands of lines: rows, or the columns of a single row."""
 
     axis: int
     cuts: tuple[Cut, ...]  # of that axis, in each stage
-    line_bytes: tuple[int, ...]  # of one such row or column of each layer's output
+    line_bytes: tuple[int, ...]  # of one line of each layer's output
 
     @classmethod
     def of(cls, layers: Sequence[Layer], pooling: Pooling | None) -> Bands:
         problems = [layer.problem for layer in layers]
-        is_one_row = not pooling and all(
-            each.rows.size == each.rows.out_size == 1 for each in problems
-        )
+        is_one_row = not pooling and all(p.rows.size == p.rows.out_size == 1 for p in problems)
         cuts = [layer.tiling.columns if is_one_row else layer.tiling.rows for layer in layers]
         lines = [p.output_bytes // cut.axis.out_size for p, cut in zip(problems, cuts, strict=True)]
         cuts += pooling.cuts(layers[-1])[:1] if pooling else ()
@@ -201,15 +199,13 @@ class Bands(NamedTuple):
         return sizes[::-1]
 
     def steady_sizes(self) -> tuple[int, int]:
-        """Of the bytes held by a band that follows another: so many more for each of its rows or
-        columns, and so many that it takes over."""
+        """The bytes held for each line of a band, and those that it keeps of the one before."""
         new, each, shared = 1, 0, 0
-        for cut, line in zip(
-            self.cuts[:0:-1], self.line_bytes[len(self.cuts) - 2 :: -1], strict=True
-        ):
-            new *= cut.axis.stride
+        for index in range(len(self.cuts) - 1, 0, -1):
+            axis, line = self.cuts[index].axis, self.line_bytes[index - 1]
+            new *= axis.stride
             each += new * line
-            shared += min(max(cut.axis.reach - cut.axis.stride, 0), cut.axis.size) * line
+            shared += min(max(axis.reach - axis.stride, 0), axis.size) * line
         return each, shared
 
 

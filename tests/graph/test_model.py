@@ -211,3 +211,12 @@ def test_profile(batch):
     assert seconds == sorted(seconds, reverse=True) and 1e-9 < seconds[-1] < profile.seconds
     assert str(profile).index("FLOP/s") < str(profile).index("conv1×1 3→16")
     assert len(ElementTree.fromstring(profile._repr_svg_())) == 2 * len(profile.rows)
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_long_sequence_runs_as_one_fused_block(n_threads):
+    net = Builder(("n", "c", "l"))
+    y = net.Relu(net.Conv("x", net.values(48, 8, 1)))
+    y = net.Relu(net.Conv(y, net.values(48, 1, 5), group=48, dilations=[6], pads=[24, 0]))
+    y = net.Add(net.Conv(y, net.values(8, 48, 1)), "x")
+    assert "1 step " in net.check(random(2, 8, 30011), y, n_threads=n_threads)
