@@ -21,6 +21,8 @@ def pack_epilogue(epilogue: dict[str, Any]) -> bytes: ...
 
 class Executor:
     @property
+    def planned(self) -> Schedule: ...
+    @property
     def schedule(self) -> Schedule: ...
     @property
     def tables(self) -> list[Array]: ...
@@ -80,6 +82,7 @@ class ProgramExecutor:
         epilogues: tuple[bytes | None, ...],
         slots: tuple[Slot, ...],
         sharers: int,
+        computed_weights: bool,
     ) -> None: ...
     def run(
         self,

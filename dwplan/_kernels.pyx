@@ -245,7 +245,7 @@ cdef class Executor:
     Only the copies that `resized` makes can run.
     """
 
-    cdef object planned  # the schedule, which keeps the spans of channels alive
+    cdef readonly object planned  # the schedule, which keeps the spans of channels alive
     cdef object described  # it, for this size of input
     cdef object cut  # described.cut, with its recent answers kept
     cdef readonly list tables  # of each stage's rows and columns, and then of any bands

@@ -13,7 +13,7 @@ cdef extern from "openmp.h" nogil:
 
 
 cdef enum:
-    MOST_OPERANDS = 2 + RUN_OPERANDS
+    MOST_OPERANDS = 3 + RUN_OPERANDS
     CONSTANT = -1  # in place of the index of a memory: the offset is the whole address
 
 
@@ -35,6 +35,7 @@ cdef struct Step:
     Run run  # its operands lack their addresses
     Address operands[MOST_OPERANDS]
     Py_ssize_t operand_count
+    bint computed_weights  # the last operand holds the first layer's packed weights
     Py_ssize_t tiles
     Py_ssize_t sharers  # the most threads that it can keep busy
 
@@ -73,7 +74,9 @@ cdef int run_step(const Step* step, Lane lane, Py_ssize_t first, Py_ssize_t end)
     if step.loop == NULL:
         run = step.run
         run.x.image.data, run.y.image.data = operands[0], operands[1]
-        for i in range(step.operand_count - 2):
+        if step.computed_weights:
+            run.weights[0] = operands[step.operand_count - 1]
+        for i in range(step.operand_count - 2 - step.computed_weights):
             batches[i] = run.operands[i]
             batches[i].image.data = operands[2 + i]
         run.operands = batches
@@ -187,8 +190,11 @@ cdef class ProgramExecutor:
         step.job, step.scratch_size = <const char*>job, scratch_size
         self.kept.append(job)
 
-    def add_layers(self, Executor executor, tuple weights, tuple epilogues, tuple slots, sharers):
-        """The slots are the input, the output and the operands of the epilogues."""
+    def add_layers(
+        self, Executor executor, tuple weights, tuple epilogues, tuple slots, sharers,
+        bint computed_weights,
+    ):
+        """The slots are the input, the output, the epilogues' operands and any computed weights."""
         cdef cnp.ndarray x = executor.read_input(stand_in(slots[0]))
         cdef cnp.ndarray y = stand_in(slots[1])
         cdef bint rounds = y.dtype == "float16"  # as the store of any float32 layer can
@@ -199,10 +205,11 @@ cdef class ProgramExecutor:
             run.y.image.kind = FLOAT16
         cdef bytearray memory = bytearray((len(slots) - 2) * sizeof(Batch))
         cdef Batch* batches = <Batch*><char*>memory
-        for i, slot in enumerate(slots[2:]):
+        for i, slot in enumerate(slots[2 : len(slots) - computed_weights]):
             batches[i] = operand_of(stand_in(slot), executor.y_form)
         run.operands = batches
-        self.add(slots, run.tiles, sharers).run = run
+        cdef Step* step = self.add(slots, run.tiles, sharers)
+        step.run, step.computed_weights = run, computed_weights
         self.kept += executor, weights, epilogues, memory
 
     def add_pool(self, loop, bytes job, tiles_per_row, scratch_size):

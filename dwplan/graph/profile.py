@@ -152,8 +152,8 @@ def _flops(step: Step) -> int:
 
 def _bytes(step: Step) -> int:
     """An axis that is broadcast counts once."""
-    weights = sum(each.nbytes for each in step.weights) if isinstance(step, LayersStep) else 0
-    return weights + sum(
+    weights = step.weights[step.computed_weights :] if isinstance(step, LayersStep) else ()
+    return sum(each.nbytes for each in weights) + sum(
         x.dtype.itemsize
         * math.prod(n for n, stride in zip(x.shape, x.strides, strict=True) if stride)
         for x in step.operands

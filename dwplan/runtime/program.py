@@ -63,9 +63,8 @@ class Program:
 
     def _bind(self, step: Step, sharers: int) -> None:
         if isinstance(step, LayersStep):
-            self._executor.add_layers(
-                step.executor, step.weights, step.epilogues, step.operands, sharers
-            )
+            layers = step.executor, step.weights, step.epilogues, step.operands
+            self._executor.add_layers(*layers, sharers, step.computed_weights)
             if pool := step.pool:
                 loop, as_job = step_loops()[pool.loop]
                 per_row = pool.tiles // step.executor.output_size[0]

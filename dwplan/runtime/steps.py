@@ -21,6 +21,7 @@ class LayersStep(NamedTuple):
     epilogues: tuple[bytes | None, ...]
     operands: tuple[Slot, ...]  # the input, the output, and the operands of the epilogues
     pool: LoopStep | None = None  # of one image, if the executor pools. Its operands are not used
+    computed_weights: bool = False  # one more operand replaces the first layer's packed weights
 
     @property
     def cycles(self) -> float:

@@ -5,10 +5,18 @@ from __future__ import annotations
 from dwplan.graph.passes.chains import link_chains
 from dwplan.graph.passes.expressions import fuse_elementwise
 from dwplan.graph.passes.folding import absorb_padding, fold_into_filters
+from dwplan.graph.passes.gates import absorb_gates
 from dwplan.graph.passes.heads import stack_heads
 from dwplan.graph.values import Graph
 
-PASSES = (absorb_padding, fuse_elementwise, fold_into_filters, stack_heads, link_chains)
+PASSES = (
+    absorb_padding,
+    fuse_elementwise,
+    fold_into_filters,
+    stack_heads,
+    link_chains,
+    absorb_gates,
+)
 
 
 def optimise(graph: Graph) -> Graph:

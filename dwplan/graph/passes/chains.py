@@ -9,6 +9,7 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.passes.expressions import reduced_values
 from dwplan.graph.passes.folding import filter_of
 from dwplan.graph.values import Graph, Node
 from dwplan.spec.expression import Operand, substitute
@@ -16,12 +17,16 @@ from dwplan.spec.expression import Operand, substitute
 
 def link_chains(graph: Graph) -> Graph:
     """A chain takes the place of its last node, by which time all its inputs are ready."""
-    sole_readers = graph.sole_readers()
+    sole_readers, reduced = graph.sole_readers(), reduced_values(graph)
     chains: dict[Node, Node] = {}  # by their last nodes
     linked = set()
     links: dict[Node, Node] = {}  # the node before each
     for node in graph.nodes:  # so an expression of two chains goes to the one that ends later
-        if (follower := sole_readers.get(node.output)) and _can_follow(node, follower, links):
+        follower = sole_readers.get(node.output)
+        if not follower or not _can_follow(node, follower, links):
+            continue
+        # An expression that spreads a reduced result over a full one could be no epilogue.
+        if (node.output in reduced) == (follower.output in reduced):
             links[follower] = node
     for last in reversed(graph.nodes):
         if last in linked or last not in links:

@@ -19,7 +19,7 @@ _MOST_TERMS = 48  # counting repeats, so that all work on one expression takes b
 
 def fuse_elementwise(graph: Graph) -> Graph:
     """From the outputs back, a node joins the expression that holds all its readers."""
-    readers, reduced = graph.readers(), _reduced(graph)
+    readers, reduced = graph.readers(), reduced_values(graph)
     roots: dict[Node | None, Node] = {}  # the last node of the expression that each is in
     fused: dict[Node, Node] = {}  # by root
     for node in reversed(graph.nodes):
@@ -58,7 +58,7 @@ def _compacted(expression: Expression, firsts: tuple[int, ...]) -> tuple[Express
     return substitute(expression, renumbered), kept
 
 
-def _reduced(graph: Graph) -> set[Value]:
+def reduced_values(graph: Graph) -> set[Value]:
     """The values that descend only from reductions and constants, and so are likely small."""
     reduced = set()
     for node in graph.nodes:

@@ -16,6 +16,7 @@ from dwplan.planner.target import Arithmetic
 from dwplan.planner.tiles import channel_spans
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
+from dwplan.spec.slots import Slot
 
 
 class DensePacking(NamedTuple):
@@ -39,6 +40,25 @@ class DensePacking(NamedTuple):
         elif self.paired:
             matrix = Matrix(*map(self._twice, matrix))
         return deal_panels(matrix, problem.groups, self.arithmetic.lanes, self.panel)
+
+    def views(self, packed: Slot, depth: int) -> list[tuple[Slot, Slot]]:
+        """The biases and the weights of a float matrix of one group, whose sums have `depth` terms.
+
+        There is a pair for the whole panels, and one for any narrower last panel. Each view is
+        (panel, step, column, lane), and that lane of a step is for input `step * lanes + lane`.
+        """
+        lanes, width = self.lanes_per_output, self.panel * self.arithmetic.lanes
+        rows = 1 + depth // lanes
+        whole, rest = divmod(packed.size // rows, width)
+        views, first = [], 0
+        for panels, columns in (whole, width), (1, rest):
+            if size := panels * rows * columns:
+                part = packed.sliced(0, slice(first, first + size))
+                view = part.reshaped((panels, rows, columns // lanes, lanes))
+                assert view
+                views.append((view.sliced(1, slice(1)), view.sliced(1, slice(1, None))))
+                first += size
+        return views
 
     def _in_order(self, weights: Array) -> Array:
         if not self.arithmetic.quads:
