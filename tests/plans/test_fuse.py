@@ -201,6 +201,12 @@ def test_bands_keep_the_blocks_of_winograd_layers_whole(layout, size, kernel, di
     assert "winograd+winograd" in check_fused(x, plans).name
 
 
+@pytest.mark.parametrize("size", [(1, 100_003), (251, 401)])
+def test_a_block_that_is_large_enough_to_prefetch(size):
+    along = {"kernel": (1, 5), "dilation": (1, 3), "padding": ((0, 0), (6, 6))}
+    check_fused(*chain((1, *size, 32), [along, PROJECT | {"out_channels": 32}]))
+
+
 @pytest.mark.parametrize("padding_mode", PADDING_MODES)
 def test_padding_modes_inside_a_block(padding_mode):
     x, plans, block = build("inverted residual", padding_mode=padding_mode)

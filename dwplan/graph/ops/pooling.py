@@ -124,8 +124,9 @@ class Pool(Op):
         images = [op.as_images(each) for each in (x, y)]
         source, target = (each._replace(shape=(1, *each.shape[1:])) for each in images)
         rows, columns = self._axes(x.shape)
-        (step,) = pool_steps(source, target, rows, columns, self.kind) or ()
-        return step
+        steps = pool_steps(source, target, rows, columns, self.kind)
+        assert steps and len(steps) == 1  # as for any small window with several outputs
+        return steps[0]
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
         return True
