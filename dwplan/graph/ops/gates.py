@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, cast
 
 from dwplan.graph.ops import op
@@ -16,16 +17,20 @@ from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Value
 from dwplan.planner.matrix.packing import DensePacking
 from dwplan.planner.steps import map_steps
+from dwplan.planner.steps.step import LoopStep
 from dwplan.runtime.steps import LayersStep, Step
 from dwplan.spec.arguments import Array
-from dwplan.spec.expression import Expression, Operand, apply
-from dwplan.spec.slots import Shape, Slot
+from dwplan.spec.expression import Operand, apply
+from dwplan.spec.slots import Buffer, Shape, Slot
 
 PRODUCT = Elementwise(apply("multiply", Operand(0), Operand(1)))
 
 # Weights are scaled in short lines, and by several steps for each image. In elements of an image:
 _COST_OF_A_WEIGHT = 2
 _COST_OF_THE_STEPS = 4096
+
+# What cached steps name, in place of the buffers of a program.
+_PACKED, _GATE, _GATED = Buffer(0), Buffer(0), Buffer(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,19 +123,36 @@ def _product(to: Emitter, x: Slot, gate: Slot) -> Slot:
 
 def _gated_weights(to: Emitter, packing: DensePacking, packed: Slot, gate: Slot) -> Slot:
     """A copy of packed weights in which each is multiplied by the gate of its input channel."""
+    gated = Slot.new(packed.shape, packed.dtype)
+    homes = {_PACKED: packed, _GATE: gate, _GATED: gated}
 
-    def emit(title: str, expression: Expression, operands: list[Slot], y: Slot) -> None:
-        steps = map_steps(expression, operands, y)
-        assert steps
-        to.emit(steps, title, shape=(y.size,))
+    def bound(x: Slot) -> Slot:
+        if not isinstance(x.buffer, Buffer):
+            return x
+        home = homes[x.buffer]
+        return Slot(home.buffer, home.offset + x.offset, x.shape, x.strides, x.dtype)
 
-    gated, depth, lanes = Slot.new(packed.shape, packed.dtype), gate.size, packing.lanes_per_output
-    by_step = gate.reshaped((depth // lanes, 1, lanes))
-    assert by_step
+    for title, step, size in _gating_steps(packing, packed.size, gate.size, gate.strides[-1]):
+        to.emit([step._replace(operands=tuple(map(bound, step.operands)))], title, shape=(size,))
+    return gated
+
+
+@lru_cache(maxsize=256)
+def _gating_steps(
+    packing: DensePacking, size: int, depth: int, gate_stride: int
+) -> list[tuple[str, LoopStep, int]]:
+    """Each with its title and the size of its result. They serve every size of image."""
+    packed, gated = (Slot(each, 0, (size,), (4,), op.FLOAT32) for each in (_PACKED, _GATED))
+    lanes, steps = packing.lanes_per_output, []
+    strides = lanes * gate_stride, 0, gate_stride
+    gate = Slot(_GATE, 0, (depth // lanes, 1, lanes), strides, op.FLOAT32)
     for (biases, weights), (new_biases, new_weights) in zip(
         packing.views(packed, depth), packing.views(gated, depth), strict=True
     ):
-        emit("copy biases", Operand(0), [biases], new_biases)
-        factors = [weights, by_step.broadcast_to(weights.shape)]
-        emit("multiply weights by gate", PRODUCT.expression, factors, new_weights)
-    return gated
+        factors = [weights, gate.broadcast_to(weights.shape)]
+        copies = map_steps(Operand(0), [biases], new_biases)
+        products = map_steps(PRODUCT.expression, factors, new_weights)
+        assert copies and products
+        steps += [("copy biases", step, biases.size) for step in copies]
+        steps += [("multiply weights by gate", step, weights.size) for step in products]
+    return steps
