@@ -25,7 +25,7 @@ FETCH = 1 / 100  # of weights, which every band reads again
 MOST_SCRATCH = 2048 * KIB
 SCRATCH_GAPS = 2 * KIB  # set aside for the alignment and spare bytes of the held bands
 PLANE_GAP = 2 * CACHE_LINE  # and for each of their planes
-SPILLED_PER_HELD = 8  # each so many bytes of the largest tensor justify holding one
+SPILLED_PER_HELD = 12  # each so many bytes of the largest tensor justify holding one
 
 
 class Group(NamedTuple):
@@ -83,7 +83,7 @@ def _fused(apart: Sequence[Layer], pooling: Pooling | None) -> Group | None:
 
     # A larger tensor would spill to a slower level of memory, so its band may overflow L2 a little.
     largest = max([layer.problem.output_bytes for layer in layers[: len(bands.cuts) - 1]])
-    room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 3 * LEVEL_2_CACHE // 2) - weights
+    room = min(max(LEVEL_2_CACHE, largest // SPILLED_PER_HELD), 2 * LEVEL_2_CACHE) - weights
     gaps = SCRATCH_GAPS + PLANE_GAP * sum(
         [a.problem.out_channels for a, b in pairwise(layers) if a.wants_planes or b.wants_planes]
     )

@@ -22,7 +22,7 @@ from dwplan.spec.arguments import Array, thread_count
 def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
     """One plan that runs `plans` in turn. Each layer keeps its strategy, and so its bits.
 
-    Layers run together, a band of rows at a time, wherever the planner expects a gain from never
+    Layers run together, a band at a time, wherever the planner expects a gain from never
     writing out the tensors between them. `describe()` shows its choice.
 
     Parameters
