@@ -21,6 +21,7 @@ from dwplan.planner.views import ceil_div
 SPILL = 1 / 20  # of a tensor that leaves the core's caches between two layers
 SLIDE = 1 / 48  # of the rows that two bands share, which are moved up in scratch
 FETCH = 1 / 100  # of weights, which every band reads again
+RELOAD = 1 / 25  # of the halo of a large depthwise kernel, which every band takes into registers
 
 MOST_SCRATCH = 2048 * KIB
 SCRATCH_GAPS = 2 * KIB  # set aside for the alignment and spare bytes of the held bands
@@ -70,6 +71,9 @@ def _spill_cost(size: int) -> float:
 
 def _fused(apart: Sequence[Layer], pooling: Pooling | None) -> Group | None:
     """These layers as one group with the largest bands that fit, if any do."""
+    # Most tensors are too small to pay for the bands' tiles, so their layers need no second plan.
+    if _spill_cost(apart[0].problem.output_bytes) < FEWEST_BANDS * TILE:
+        return None
     # Other padding modes read rows that are far from the band.
     if any(layer.problem.padding_mode != "zeros" for layer in apart[1:]):
         return None
@@ -91,14 +95,23 @@ def _fused(apart: Sequence[Layer], pooling: Pooling | None) -> Group | None:
     each, shared = bands.steady_sizes()
     size = min((room - shared) // each, ceil_div(bands.length, FEWEST_BANDS))
     # A thread's first band holds more: the halos of all the later stages.
-    while size > 0 and sum(bands.held_sizes(size)) > scratch:
+    while size > 0 and sum(bands.held_sizes(size)) > min(room, scratch):
         size = size * 3 // 4
     if size < bands.cuts[-1].grain:
         return None
     per_band = shared * SLIDE + weights * FETCH
     per_band += TILE * sum([_fewest_tiles(layer, bands.axis) for layer in layers])
+    per_band += RELOAD * sum([_halo_bytes(layer, bands.axis) for layer in layers])
     cost = sum([layer.offer.cost for layer in layers]) + ceil_div(bands.length, size) * per_band
     return Group(cost, layers, size, pooling)
+
+
+def _halo_bytes(layer: Layer, axis: int) -> int:
+    """With 3 taps, thin bands are about as fast as tall ones."""
+    problem = layer.problem
+    along, across = problem.axes(axis != ROWS)
+    lines = max(along.kernel - along.stride, 0) * (problem.groups > 1 and along.kernel > 3)
+    return lines * across.size * problem.channels * problem.dtype.itemsize
 
 
 def _fewest_tiles(layer: Layer, axis: int) -> int:
