@@ -55,6 +55,10 @@ class Lowerer:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.sinks = graph, find_sinks(graph)
         self.shared = {value for value, uses in graph.readers().items() if len(uses) > 1}
+        self.has_one_size = all(
+            value.shape is not None and str not in map(type, value.shape[1:])
+            for value in graph.inputs
+        )
 
     def lower(self, sizes: Sizes, last_inputs: Sequence[bool], last_outputs: bool) -> Lowered:
         """The flags say whether the caller's arrays have their channels last in memory."""
@@ -68,6 +72,7 @@ class _Lowering:
         self, lowerer: Lowerer, sizes: Sizes, last_inputs: Sequence[bool], last_outputs: bool
     ) -> None:
         self._graph, self._sinks, self._shared = lowerer.graph, lowerer.sinks, lowerer.shared
+        self.has_one_size = lowerer.has_one_size
         self._tensors, self._nodes, self._last_outputs = *sizes, last_outputs
         self._inputs = list(map(self._port, self._graph.inputs, last_inputs))
         self._outputs = [self._port(value, last_outputs) for value in self._graph.outputs]

@@ -17,7 +17,7 @@ from dwplan.runtime.steps import LayersStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.layouts import LAYOUTS
 from dwplan.spec.problem import Axis, Problem
-from dwplan.spec.slots import Shape, Slot
+from dwplan.spec.slots import Slot
 
 CLASSES_KEPT = 64  # by one `Chains`
 
@@ -42,13 +42,11 @@ class BoundEpilogue(NamedTuple):
 class Chains:
     """Chains of layers, each planned once for a class of sizes.
 
-    The first size that a chain meets is often its only one, so it gets fitted tiles, which change
-    no bit. No lock is needed, since threads that race plan equal groups.
+    No lock is needed, since threads that race plan equal groups.
     """
 
     def __init__(self, strategy: str | None) -> None:
         self._strategy = strategy
-        self._first_sizes: dict[tuple[UnsizedLayer, ...], Shape] = {}
         self._classes: dict[tuple[object, ...], Groups] = {}
 
     def steps(
@@ -58,13 +56,16 @@ class Chains:
         y: Slot,
         layout: str,
         epilogues: Sequence[BoundEpilogue],
-        pooling: Pooling | None = None,
+        pooling: Pooling | None,
+        fit: bool,
     ) -> list[LayersStep]:
         """The slots are (N, H, W, C) whatever the layout, which is that of the tensors between.
 
         If the last step's executor takes in the `pooling`, the caller must complete that step.
+        With `fit` the tiles are for this very size, which changes no bit.
         """
-        (batch, height, width, _), groups = x.shape, self._groups(layers, x, y, layout, pooling)
+        batch, height, width, _ = x.shape
+        groups = self._groups(layers, x, y, layout, pooling, fit)
         if layout != "NHWC":
             axes = LAYOUTS[layout].from_nhwc((0, 1, 2, 3))
             x, y = x.transpose(axes), y.transpose(axes)
@@ -89,10 +90,10 @@ class Chains:
         y: Slot,
         layout: str,
         pooling: Pooling | None,
+        fit: bool,
     ) -> Groups:
         (_, height, width, _), planar = x.shape, LAYOUTS[layout].channels_first
-        fit = self._first_sizes.setdefault(layers, (height, width)) == (height, width)
-        parts: list[object] = [layers, x.dtype, y.dtype, layout, fit, pooling]
+        parts: list[object] = [layers, x.dtype, y.dtype, layout, pooling, fit and (height, width)]
         for layer in layers:
             rows, columns = layer.axes(height, width)
             parts += largest_axis(rows, False), largest_axis(columns, planar)
@@ -100,7 +101,7 @@ class Chains:
         if (groups := self._classes.get(key := tuple(parts))) is None:
             if len(self._classes) >= CLASSES_KEPT:
                 self._classes.clear()
-            groups = self._classes[key] = self._plan(layers, x, y, layout, fit, pooling)
+            groups = self._classes[key] = self._plan(layers, x, y, layout, pooling, fit)
         return groups
 
     def _plan(
@@ -109,8 +110,8 @@ class Chains:
         x: Slot,
         y: Slot,
         layout: str,
-        fit: bool,
         pooling: Pooling | None,
+        fit: bool,
     ) -> Groups:
         (_, height, width, _), dtype, planned, packed = x.shape, x.dtype, [], []
         for layer in layers:

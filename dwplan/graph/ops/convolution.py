@@ -257,8 +257,8 @@ class Convolution(Op):
         is_result = ends_chain and not pool
         y = to.result(order, takes_tiles) if is_result else Slot.new(shape, to.dtype, order)
         pooling = pool.in_bands(shape) if pool else None
-        done = 0
-        for step in self._steps(stages, x, y, "NCHW" if is_planar else "NHWC", pooling):
+        layout, done = "NCHW" if is_planar else "NHWC", 0
+        for step in self._steps(stages, x, y, layout, pooling, to.has_one_size):
             first, done = done, done + len(step.weights)
             if pool and step.executor.pools:  # y is then never made
                 pooled = to.result(order, takes_tiles)
@@ -272,16 +272,22 @@ class Convolution(Op):
         return y
 
     def _steps(
-        self, stages: list[_Stage], x: Slot, y: Slot, layout: str, pooling: Pooling | None = None
+        self,
+        stages: list[_Stage],
+        x: Slot,
+        y: Slot,
+        layout: str,
+        pooling: Pooling | None = None,
+        fit: bool = False,
     ) -> list[LayersStep]:
         layers, _, epilogues, _ = zip(*stages, strict=True)
         source, target = layers[0].images(x), layers[0].images(y)
         assert source and target
         if y.dtype != op.FLOAT16:
-            return self._chains.steps(layers, source, target, layout, epilogues, pooling)
+            return self._chains.steps(layers, source, target, layout, epilogues, pooling, fit)
         # The layers stay those of float32, and only the last store rounds.
         wide = target._replace(dtype=op.FLOAT32)
-        *steps, last = self._chains.steps(layers, source, wide, layout, epilogues)
+        *steps, last = self._chains.steps(layers, source, wide, layout, epilogues, None, fit)
         before, result, *others = last.operands
         return [*steps, last._replace(operands=(before, result._replace(dtype=y.dtype), *others))]
 

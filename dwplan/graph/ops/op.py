@@ -46,6 +46,7 @@ class Emitter(Protocol):
 
     shape: Shape  # of the result
     dtype: Type  # in which the result is kept
+    has_one_size: bool  # whether the model fixes all its inputs' sizes but the batch
 
     def result(self, order: Sequence[int], fits: Callable[[Slot], bool] | None = None) -> Slot:
         """Where to write: where the result is bound for if that `fits`, or else a new slot."""
