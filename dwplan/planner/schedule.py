@@ -70,6 +70,8 @@ class Layer:
     @cached_property
     def in_bands(self) -> Layer | None:
         """The layer planned for bands, if its sums stay the same."""
+        if self.name == "pointwise":  # its one view is the image, so its rows are adjacent already
+            return self
         return self._offered_again(replace(self.request, fused=True))
 
     def fitted_to(self, problem: Problem) -> Layer:
