@@ -1,0 +1,157 @@
+"""Convolutions, matrix products, pooling and resizing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dwplan.graph.builder import GraphBuilder
+from dwplan.graph.errors import UnsupportedModelError
+from dwplan.graph.ops import resize, views
+from dwplan.graph.ops.convolution import ComputedConvolution, Filter
+from dwplan.graph.ops.op import Value, one_type
+from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.products import MatMul
+from dwplan.graph.ops.slides import Slide
+from dwplan.onnx.operators.elementwise import times
+from dwplan.onnx.operators.table import AutoPad, Sizes, ints, translates
+
+
+def slides_of(
+    kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: AutoPad
+) -> Any:
+    """Without `kernel` its sizes are 0, for the weights to fill in."""
+    rank = len(kernel or strides or dilations or ()) or len(pads or ()) // 2
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
+    if not len(strides) == len(dilations) == len(pads) / 2 == rank:
+        raise ValueError(f"strides, dilations and pads do not all suit a kernel of {kernel}")
+    if min(1, 1, *(kernel or ()), *strides, *dilations) < 1 or min(pads, default=0) < 0:
+        raise ValueError("a kernel size, stride or dilation is below 1, or a pad is below 0")
+    same: Any = {"SAME_UPPER": "after", "SAME_LOWER": "before"}.get(auto_pad)
+    axes = zip(kernel or [0] * rank, strides, dilations, pads[:rank], pads[rank:], strict=True)
+    return tuple(Slide(*axis, same) for axis in axes)
+
+
+@translates("Conv")
+def _conv(
+    g: GraphBuilder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    kernel_shape: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+) -> Value:
+    if not (kernel_shape or strides or dilations or pads):
+        if not (rank := weights.rank or x.rank):
+            raise UnsupportedModelError("nothing says how many axes its kernel has")
+        strides = [1] * (rank - 2)
+    layer = ComputedConvolution(slides_of(kernel_shape, strides, dilations, pads, auto_pad), group)
+    given = [weights] if bias is None else [weights, bias]
+    arrays = [value.data for value in given if value.data is not None]
+    if len(arrays) < len(given):
+        return g.add(layer, x, *given)
+    one_type([x, *given])
+    return g.add(layer.with_weights(*arrays), x)
+
+
+@translates("MatMul")
+def _matmul(g: GraphBuilder, a: Value, b: Value, *, _transposed: bool = False) -> Value:
+    matrix = b.data
+    if matrix is None or matrix.ndim != 2 or one_type([a, b]).kind != "f" or not matrix.size:
+        return g.add(MatMul(), a, g.add(views.Transpose(), b) if _transposed else b)
+    return g.convolve(a, Filter.of(matrix if _transposed else matrix.T, None))
+
+
+@translates("Gemm")
+def _gemm(
+    g: GraphBuilder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if transA:  # exporters give `a` any rank, and then mean only its last two axes
+        *stack, rows, columns = range(a.rank or 2) if a.rank != 1 else (0, 0)
+        a = a if a.rank == 1 else g.add(views.Transpose((*stack, columns, rows)), a)
+    y = _matmul(g, a, b, _transposed=bool(transB))
+    assert isinstance(y, Value)
+    if c is None or not beta:
+        return times(g, y, alpha)
+    if c.data is not None and c.data.ndim == 2 and len(c.data) == 1:
+        c = g.reshape(c, [-1])
+    return g.apply("add", times(g, y, alpha), times(g, c, beta))
+
+
+@translates("MaxPool")
+def _max_pool(
+    g: GraphBuilder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,  # only orders the indices, an output that is refused
+) -> Value:
+    slides = slides_of(kernel_shape, strides, dilations, pads, auto_pad)
+    return g.add(Pool("max", slides, bool(ceil_mode)), x)
+
+
+@translates("AveragePool")
+def _average_pool(
+    g: GraphBuilder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Value:
+    slides = slides_of(kernel_shape, strides, dilations, pads, auto_pad)
+    return g.add(
+        Pool("mean_with_padding" if count_include_pad else "mean", slides, bool(ceil_mode)), x
+    )
+
+
+@translates("Resize")
+def _resize(
+    g: GraphBuilder,
+    x: Value,
+    roi: Value | None = None,  # only crops in a coordinate mode that is refused
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    mode: resize.Method = "nearest",
+    coordinate_transformation_mode: resize.Coordinates = "half_pixel",
+    nearest_mode: resize.Rounding = "round_prefer_floor",
+    keep_aspect_ratio_policy: resize.AspectRatio = "stretch",
+    axes: Sizes = None,
+    antialias: int = 0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,  # only serves `roi`
+) -> Value:
+    op = resize.Resize(
+        mode,
+        coordinate_transformation_mode,
+        nearest_mode,
+        keep_aspect_ratio_policy,
+        tuple(axes) if axes else None,
+        bool(antialias),
+        cubic_coeff_a,
+        bool(exclude_outside),
+    )
+    return g.add(op, x, ints(g, scales), ints(g, sizes))
