@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
 
@@ -28,8 +29,8 @@ class UnsizedLayer(Protocol):
     @property
     def weights(self) -> Weights: ...
 
-    def axes(self, height: int, width: int) -> tuple[Axis, Axis]:
-        """The rows and columns of `problem`, for a small part of its cost."""
+    def axis(self, index: int, size: int) -> Axis:
+        """The rows (0) or columns (1) of `problem`, for a small part of its cost."""
 
     def problem(self, height: int, width: int, dtype: np.dtype[Any], layout: str) -> Problem: ...
 
@@ -47,6 +48,7 @@ class Chains:
 
     def __init__(self, strategy: str | None) -> None:
         self._strategy = strategy
+        self._along = lru_cache(CLASSES_KEPT)(_classes_along)
         self._classes: dict[tuple[object, ...], Groups] = {}
 
     def steps(
@@ -93,12 +95,9 @@ class Chains:
         fit: bool,
     ) -> Groups:
         (_, height, width, _), planar = x.shape, LAYOUTS[layout].channels_first
-        parts: list[object] = [layers, x.dtype, y.dtype, layout, pooling, fit and (height, width)]
-        for layer in layers:
-            rows, columns = layer.axes(height, width)
-            parts += largest_axis(rows, False), largest_axis(columns, planar)
-            height, width = rows.out_size, columns.out_size
-        if (groups := self._classes.get(key := tuple(parts))) is None:
+        rows, columns = self._along(layers, 0, height, False), self._along(layers, 1, width, planar)
+        key = layers, x.dtype, y.dtype, layout, pooling, fit and (height, width), rows, columns
+        if (groups := self._classes.get(key)) is None:
             if len(self._classes) >= CLASSES_KEPT:
                 self._classes.clear()
             groups = self._classes[key] = self._plan(layers, x, y, layout, pooling, fit)
@@ -130,3 +129,15 @@ class Chains:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Chains, (self._strategy,)
+
+
+def _classes_along(
+    layers: Sequence[UnsizedLayer], index: int, size: int, along_planes: bool
+) -> tuple[Axis, ...]:
+    """The class of each layer's rows or columns."""
+    classes = []
+    for layer in layers:
+        axis = layer.axis(index, size)
+        classes.append(largest_axis(axis, along_planes))
+        size = axis.out_size
+    return tuple(classes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -101,12 +102,11 @@ class Filter:
             return (*shape[:-1], self.out_channels)
         return (shape[0], self.out_channels, *out_sizes(slides, shape[2:]))
 
-    def axes(self, height: int, width: int) -> tuple[Axis, Axis]:
-        slides = (_STILL, _STILL, *self.slides)
-        return slides[-2].over(height), slides[-1].over(width)
+    def axis(self, index: int, size: int) -> Axis:
+        return (_STILL, _STILL, *self.slides)[index - 2].over(size)
 
     def problem(self, height: int, width: int, dtype: Type, layout: str) -> Problem:
-        rows, columns = self.axes(height, width)
+        rows, columns = self.axis(0, height), self.axis(1, width)
         options = Options(
             LAYOUTS[layout],
             "OIHW",
@@ -138,6 +138,11 @@ class Filter:
         return " ".join(words if self.activation == IDENTITY else [*words, str(self.activation)])
 
 
+@lru_cache(maxsize=64)
+def _activation_alone(activation: Activation) -> BoundEpilogue:
+    return BoundEpilogue(epilogue_of(activation))
+
+
 class _Stage(NamedTuple):
     """A layer at one size, with what its store applies."""
 
@@ -148,7 +153,7 @@ class _Stage(NamedTuple):
 
     @classmethod
     def plain(cls, layer: Filter, shape: Shape) -> _Stage:
-        return cls(layer, shape, BoundEpilogue(epilogue_of(layer.activation)), not layer.epilogue)
+        return cls(layer, shape, _activation_alone(layer.activation), not layer.epilogue)
 
     @classmethod
     def fused(cls, layer: Filter, shape: Shape, operands: Sequence[Slot]) -> _Stage | None:
