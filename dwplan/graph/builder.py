@@ -12,8 +12,10 @@ from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Cast, Elementwise
 from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import FLOAT16, FLOAT32, Op, Type, Value, evaluate
+from dwplan.graph.ops.transposed import Spread, TransposedConvolution
 from dwplan.graph.ops.views import Reshape, Unsqueeze
 from dwplan.graph.values import Graph, Node
+from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Expression, Operand, apply
 
 # Folding may touch this many elements, and so many more for each one that the model stores.
@@ -89,6 +91,25 @@ class GraphBuilder:
 
     def convolve(self, x: Value, layer: Filter) -> Value:
         return self.add(Convolution((layer,)), x)
+
+    def conv_transpose(
+        self,
+        x: Value,
+        weights: Array,
+        bias: Array | None,
+        strides: Sequence[int],
+        dilations: Sequence[int],
+        before: Sequence[int],
+        after: Sequence[int],
+        groups: int,
+    ) -> Value:
+        """The weights are (C, out / groups, *kernel).
+
+        `before` and `after` are the outputs cropped from each end of each axis. A negative number
+        adds outputs, as output padding does.
+        """
+        spreads = [Spread(*axis) for axis in zip(strides, dilations, before, after, strict=True)]
+        return self.add(TransposedConvolution.of(weights, bias, spreads, groups), x)
 
     def per_channel(self, vector: Value, x: Value) -> Value:
         """A value for each channel of `x`, in a shape that broadcasts. The rank must be known."""

@@ -59,10 +59,10 @@ def _unsupported_in_call(call: Call, ranks: Mapping[str, int], used: set[str]) -
         elif name in signature.choices and attribute.type in signature.types[name]:
             value = attribute_value(attribute, None)
             yield from [f"{op} with {name}={value!r}"] * (value not in signature.choices[name])
-    if op == "Conv":
+    if op in ("Conv", "ConvTranspose"):
         kernel_rank = len(attributes["kernel_shape"].ints) if "kernel_shape" in attributes else 0
         if max([kernel_rank, *[ranks.get(name, 0) - 2 for name in inputs]]) > 2:
-            yield "Conv with more than 2 spatial axes"
+            yield f"{op} with more than 2 spatial axes"
     if op == "AveragePool":  # ONNX's tests and ONNX Runtime divide the last window differently
         settings = {
             name: max([a.i, *(step - 1 for step in a.ints)]) for name, a in attributes.items()

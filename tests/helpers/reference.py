@@ -58,6 +58,27 @@ def conv(
     return total if bias is None else total + bias.astype(np.float64)
 
 
+def conv_transpose(x, weights, bias, groups, stride, dilation, crops):
+    """Each input adds its products to a window of outputs. Weights are (kh, kw, out / groups, C).
+
+    `crops` are cut from the ends of the full result, and negative ones extend it.
+    """
+    (n, *sizes, channels), (*kernel, multiplier, _) = x.shape, weights.shape
+    spans = [(sizes[i] - 1) * stride[i] + 1 for i in range(2)]
+    full = [spans[i] + (kernel[i] - 1) * dilation[i] for i in range(2)]
+    y = np.zeros((n, *full, groups * multiplier))
+    grouped = x.astype(np.float64).reshape(n, *sizes, groups, channels // groups)
+    for ky, kx in np.ndindex(*kernel):
+        matrix = weights[ky, kx].astype(np.float64).reshape(multiplier, groups, -1)
+        products = np.einsum("nhwgd,mgd->nhwgm", grouped, matrix).reshape(n, *sizes, y.shape[3])
+        top, left = ky * dilation[0], kx * dilation[1]
+        y[:, top : top + spans[0] : stride[0], left : left + spans[1] : stride[1]] += products
+    y = pad(y, np.maximum(np.negative(crops), 0))
+    (top, bottom), (left, right) = np.maximum(crops, 0)
+    y = y[:, top : y.shape[1] - bottom, left : y.shape[2] - right]
+    return y if bias is None else y + bias.astype(np.float64)
+
+
 def magnitude(x, weights, bias=None, **geometry):
     """S = sum(|x| * |w|) + |bias| over each output's window, which scales its rounding error."""
     x, weights = (np.abs(array.astype(np.float64)) for array in (x, weights))

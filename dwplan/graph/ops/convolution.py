@@ -143,7 +143,7 @@ def _activation_alone(activation: Activation) -> BoundEpilogue:
     return BoundEpilogue(epilogue_of(activation))
 
 
-class _Stage(NamedTuple):
+class Stage(NamedTuple):
     """A layer at one size, with what its store applies."""
 
     layer: Filter
@@ -152,11 +152,11 @@ class _Stage(NamedTuple):
     is_whole: bool  # or else the layer's own epilogue is left to a step that follows
 
     @classmethod
-    def plain(cls, layer: Filter, shape: Shape) -> _Stage:
+    def plain(cls, layer: Filter, shape: Shape) -> Stage:
         return cls(layer, shape, _activation_alone(layer.activation), not layer.epilogue)
 
     @classmethod
-    def fused(cls, layer: Filter, shape: Shape, operands: Sequence[Slot]) -> _Stage | None:
+    def fused(cls, layer: Filter, shape: Shape, operands: Sequence[Slot]) -> Stage | None:
         """None without an epilogue that the store can apply."""
         if not layer.epilogue or op.broadcast([shape, *(x.shape for x in operands)]) != shape:
             return None
@@ -215,7 +215,7 @@ class Convolution(Op):
             y = np.empty(layer.shape(x.shape), x.dtype)
             source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
             if y.size:
-                steps = self._steps([_Stage.plain(layer, y.shape)], source, target, "NHWC")
+                steps = self._steps([Stage.plain(layer, y.shape)], source, target, "NHWC")
                 Program(steps, [source], [target]).run([x, y], Context(1, Arenas()))
             x = layer.epilogue.evaluate(y, *operands) if layer.epilogue else y
         return self.pool.evaluate(x) if self.pool else x
@@ -225,11 +225,11 @@ class Convolution(Op):
         if any(0 in other.shape for other in others) or (self.pool and 0 in to.shape):
             Op.lower(self, to, x, *others)
             return
-        stages: list[_Stage] = []
+        stages: list[Stage] = []
         shape = x.shape
         for number, (layer, operands) in enumerate(self._dealt(others), start=1):
             shape, is_last = layer.shape(shape), number == len(self.filters)
-            stages.append(_Stage.fused(layer, shape, operands) or _Stage.plain(layer, shape))
+            stages.append(Stage.fused(layer, shape, operands) or Stage.plain(layer, shape))
             if layer.epilogue and not stages[-1].is_whole:
                 inputs = [self._lower_stages(to, stages, x, ends_chain=False), *operands]
                 shape = op.broadcast([each.shape for each in inputs])
@@ -242,7 +242,7 @@ class Convolution(Op):
             elif is_last:
                 self._lower_stages(to, stages, x, ends_chain=True)
 
-    def _lower_stages(self, to: Emitter, stages: list[_Stage], x: Slot, ends_chain: bool) -> Slot:
+    def _lower_stages(self, to: Emitter, stages: list[Stage], x: Slot, ends_chain: bool) -> Slot:
         layer, shape = stages[-1].layer, stages[-1].shape
         # Turning channels-first arrays round pays only if a matrix product is then fused.
         is_planar = bool(layer.slides) and to.is_whole_model() and not self.pool
@@ -278,7 +278,7 @@ class Convolution(Op):
 
     def _steps(
         self,
-        stages: list[_Stage],
+        stages: list[Stage],
         x: Slot,
         y: Slot,
         layout: str,

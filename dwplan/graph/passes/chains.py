@@ -9,6 +9,7 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.transposed import TransposedConvolution
 from dwplan.graph.passes.expressions import reduced_values
 from dwplan.graph.passes.folding import filter_of
 from dwplan.graph.values import Graph, Node
@@ -43,7 +44,7 @@ def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
     if isinstance(follower.op, Elementwise):
         values = (*follower.inputs, follower.output)
         is_one_type = all(value.dtype == node.output.dtype for value in values)
-        return isinstance(node.op, Convolution) and is_one_type
+        return isinstance(node.op, (Convolution, TransposedConvolution)) and is_one_type
     layer = links.get(node, node) if isinstance(node.op, Elementwise) else node
     if isinstance(layer.op, Convolution) and isinstance(follower.op, Pool):
         is_2d = len(filter_of(layer).slides) == 2
@@ -66,4 +67,7 @@ def _chain(run: list[Node]) -> Node:
         epilogue = Elementwise(substitute(node.op.expression, numbers))
         filters[-1] = replace(filters[-1], epilogue=epilogue, operands=len(others))
         inputs += others
-    return Node(Convolution(tuple(filters), pool), tuple(inputs), run[-1].output, run[0].origin)
+    chain: op.Op = Convolution(tuple(filters), pool)
+    if isinstance(run[0].op, TransposedConvolution):  # only an expression follows one
+        chain = replace(run[0].op, layer=filters[0])
+    return Node(chain, tuple(inputs), run[-1].output, run[0].origin)

@@ -10,7 +10,8 @@ import numpy as np
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.movement import Pad
-from dwplan.graph.ops.op import Value
+from dwplan.graph.ops.op import Op, Value
+from dwplan.graph.ops.transposed import TransposedConvolution
 from dwplan.graph.passes.activations import as_clamp
 from dwplan.graph.passes.expressions import expression_node, expression_of
 from dwplan.graph.values import Graph, Node
@@ -51,8 +52,16 @@ def _with_padding(node: Node, pad: Node) -> Node:
 
 def filter_of(node: Node) -> Filter:
     """Of a convolution that is not yet part of a chain."""
+    if isinstance(node.op, TransposedConvolution):
+        return node.op.layer
     assert isinstance(node.op, Convolution)
     return node.op.filters[0]
+
+
+def _with_filter(node: Node, layer: Filter) -> Op:
+    if isinstance(node.op, TransposedConvolution):
+        return replace(node.op, layer=layer)
+    return Convolution((layer,))
 
 
 def fold_into_filters(graph: Graph) -> Graph:
@@ -61,14 +70,14 @@ def fold_into_filters(graph: Graph) -> Graph:
     changed: dict[Node, Node | None] = {}
     for node in graph.nodes:
         reader = sole_readers.get(node.output)
-        if not isinstance(node.op, Convolution) or not reader:
+        if not isinstance(node.op, (Convolution, TransposedConvolution)) or not reader:
             continue
         latest = changed.get(reader) or reader  # another layer may have taken its own part
         if isinstance(latest.op, Elementwise) and latest.output.dtype == node.output.dtype:
             own = Operand(latest.inputs.index(node.output))
             layer, rest = _fold(filter_of(node), expression_of(latest), own, latest.inputs)
             output = latest.output if rest == own else node.output
-            changed[node] = replace(node, op=Convolution((layer,)), output=output)
+            changed[node] = replace(node, op=_with_filter(node, layer), output=output)
             changed[reader] = None if rest == own else expression_node(latest, rest, latest.inputs)
     return graph.with_nodes(filter(None, (changed.get(node, node) for node in graph.nodes)))
 

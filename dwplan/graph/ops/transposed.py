@@ -1,0 +1,217 @@
+"""Transposed convolutions, together with all that was folded into them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dwplan.graph.ops import op
+from dwplan.graph.ops.convolution import Filter, Stage
+from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
+from dwplan.graph.ops.slides import Slide
+from dwplan.planner.phases import AxisPhase, Phase, as_slice, layer_phases, outputs_first
+from dwplan.plans.weights import Weights
+from dwplan.runtime.arena import Arenas
+from dwplan.runtime.layers import BoundEpilogue, Chains
+from dwplan.runtime.program import Context, Program
+from dwplan.runtime.steps import LayersStep
+from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
+from dwplan.spec.slots import Shape, Slot
+from dwplan.spec.transposed import TransposedAxis
+
+
+class Spread(NamedTuple):
+    """A `TransposedAxis` whose size is not known yet, and whose kernel is that of the weights."""
+
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    # If given, both ends are cropped further to leave this many outputs.
+    out_size: int | Literal["same"] | None = None  # "same" is size · stride
+    longer_before: bool = False  # which end then loses the odd one
+
+    def over(self, size: int, kernel: int) -> TransposedAxis:
+        axis = TransposedAxis(size, kernel, *self[:4])
+        if self.out_size is not None:
+            wanted = size * self.stride if self.out_size == "same" else self.out_size
+            axis = axis.cropped_to(wanted, self.longer_before)
+        axis.check()
+        return axis
+
+
+@dataclass(frozen=True, eq=False)
+class TransposedConvolution(Op):
+    """The node's inputs are that of the layer, and then the operands of its epilogue."""
+
+    layer: Filter  # with the whole kernel. Only its phases run
+    spreads: tuple[Spread, ...]
+
+    @classmethod
+    def of(
+        cls, weights: Array, bias: Array | None, spreads: Sequence[Spread], groups: int
+    ) -> TransposedConvolution:
+        """The weights are (inputs, outputs per group, *kernel)."""
+        if not spreads or weights.ndim != len(spreads) + 2:
+            raise ValueError(f"its attributes do not suit weights of shape {weights.shape}")
+        if groups < 1 or len(weights) % groups:
+            raise ValueError(f"weights of shape {weights.shape} are not in {groups} groups")
+        if min(min(spread[:2]) for spread in spreads) < 1:
+            raise ValueError("a stride or dilation is below 1")
+        slides = [Slide(k, *s[:2]) for k, s in zip(weights.shape[2:], spreads, strict=True)]
+        return cls(Filter.of(outputs_first(weights, groups), bias, slides, groups), tuple(spreads))
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return None if inputs[1:] else len(self.spreads) + 2
+
+    def _axes(self, sizes: Sequence[int]) -> list[TransposedAxis]:
+        kernel = [slide.kernel for slide in self.layer.slides]
+        return list(map(Spread.over, self.spreads, sizes, kernel))
+
+    def _layer_shape(self, shape: Shape) -> Shape:
+        if len(shape) != len(self.spreads) + 2 or shape[1] != self.layer.channels:
+            raise ValueError(f"{self} does not suit an input of shape {shape}")
+        sizes = [axis.out_size for axis in self._axes(shape[2:])]
+        return (shape[0], self.layer.out_channels, *sizes)
+
+    def shape(self, x: Tensor, *others: Tensor) -> Shape:
+        return op.broadcast([self._layer_shape(x.shape), *(other.shape for other in others)])
+
+    def work(self, shape: Shape, *operands: Tensor) -> int:
+        return math.prod(shape) * math.prod(self.layer.weights.shape[1:])
+
+    def evaluate(self, x: Array, *others: Array) -> Array:
+        x, y = np.ascontiguousarray(x), np.empty(self._layer_shape(x.shape), x.dtype)
+        source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
+        if y.size:
+            epilogue = Stage.plain(self.layer, y.shape).epilogue
+            steps = [step for _, step in self._steps(source, target, epilogue, False)]
+            Program(steps, [source], [target]).run([x, y], Context(1, Arenas()))
+        return self.layer.epilogue.evaluate(y, *others) if self.layer.epilogue else y
+
+    def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
+        if 0 in to.shape:
+            Op.lower(self, to, x, *others)
+            return
+        layer, shape = self.layer, self._layer_shape(x.shape)
+        stage = Stage.fused(layer, shape, others) or Stage.plain(layer, shape)
+        order = op.channels_last(len(shape))
+
+        def takes_tiles(y: Slot) -> bool:
+            return y.dtype == to.dtype and y.strides[1] == y.dtype.itemsize
+
+        y = to.result(order, takes_tiles) if stage.is_whole else Slot.new(shape, to.dtype, order)
+        for phase, step in self._steps(x, y, stage.epilogue, to.has_one_size):
+            size = len(phase.rows.outputs), len(phase.columns.outputs)
+            part = (*shape[:2], *size[-len(self.spreads) :])
+            to.emit([step], _Title(stage, phase), shape=part)
+        if layer.epilogue and not stage.is_whole:
+            inputs = [y, *others]
+            layer.epilogue.lower_into(to, inputs, to.result(op.order_like(inputs, len(to.shape))))
+
+    def _steps(
+        self, x: Slot, y: Slot, epilogue: BoundEpilogue, fit: bool
+    ) -> Iterator[tuple[Phase, LayersStep]]:
+        axes = [TransposedAxis(1), *self._axes(x.shape[2:])][-2:]
+        x, y = op.as_images(x), op.as_images(y)
+        for phase in layer_phases(*axes):
+            target = _outputs_of(phase, y)
+            if phase.has_taps:
+                source = _part(x, phase.rows.inputs, phase.columns.inputs)
+            else:
+                source = Slot.of(np.zeros(1, y.dtype)).broadcast_to((*target.shape[:3], 1))
+            operands = [_outputs_of(phase, each) for each in epilogue.operands]
+            own = [epilogue._replace(operands=operands)]
+            layers = (self._filter(phase),)
+            [step] = self._chains.steps(layers, source, target, "NHWC", own, None, fit)
+            yield phase, step
+
+    def _filter(self, phase: Phase) -> Filter:
+        """The same object for each size, so that it is planned once for a class of them."""
+        taps, slides = (phase.rows.taps, phase.columns.taps), tuple(map(_slide, phase[:2]))
+        if (taps, slides) not in self._filters:
+            if taps not in self._weights:
+                whole = self.layer.weights
+                self._weights[taps] = Weights(phase.weights(whole.values), whole.bias)
+            layer = replace(self.layer, weights=self._weights[taps], slides=slides)
+            layer = layer if phase.has_taps else replace(layer, channels=1, groups=1)
+            self._filters[taps, slides] = layer
+        return self._filters[taps, slides]
+
+    @cached_property
+    def _weights(self) -> dict[object, Weights]:
+        return {}
+
+    @cached_property
+    def _filters(self) -> dict[object, Filter]:
+        return {}
+
+    @cached_property
+    def _chains(self) -> Chains:
+        return Chains(None)
+
+    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, *others: Tensor) -> bool:
+        return op.broadcasts_by_image(batched, [Sized(self._layer_shape(x.shape)), *others])
+
+    def __str__(self) -> str:
+        return f"transposed {self.layer}"
+
+
+class _Title(NamedTuple):
+    stage: Stage
+    phase: Phase
+
+    def __str__(self) -> str:
+        rank = len(self.stage.layer.slides)
+        starts = ",".join(str(each.outputs.start) for each in self.phase[:2][-rank:])
+        return f"transposed {self.stage}: {f'phase {starts}' if self.phase.has_taps else 'bias'}"
+
+
+def _slide(phase: AxisPhase) -> Slide:
+    return Slide(*phase.axis[1:], None)
+
+
+def _part(images: Slot, rows: range, columns: range) -> Slot:
+    return images.sliced(1, as_slice(rows)).sliced(2, as_slice(columns))
+
+
+def _outputs_of(phase: Phase, images: Slot) -> Slot:
+    return _part(images, phase.rows.outputs, phase.columns.outputs)
+
+
+@dataclass(frozen=True)
+class ComputedTransposedConvolution(Op):
+    """Its weights, and any bias, are inputs, so they are packed in each run."""
+
+    spreads: tuple[Spread, ...]
+    groups: int
+
+    def result_type(self, *inputs: Value) -> Type:
+        return op.one_type(inputs)
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return len(self.spreads) + 2
+
+    def with_weights(self, weights: Array, bias: Array | None = None) -> TransposedConvolution:
+        return TransposedConvolution.of(weights, bias, self.spreads, self.groups)
+
+    def shape(self, x: Tensor, *weights: Tensor) -> Shape:
+        stand_ins = [np.broadcast_to(np.float32(0), each.shape) for each in weights]
+        return self.with_weights(*stand_ins).shape(x)
+
+    def work(self, shape: Shape, *operands: Tensor) -> int:
+        return math.prod(shape) * math.prod(operands[1].shape) // shape[1]
+
+    def evaluate(self, x: Array, *weights: Array) -> Array:
+        return self.with_weights(*weights).evaluate(x)
+
+    def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
+        return not any(batched[1:])
+
+    def __str__(self) -> str:
+        return "transposed conv with computed weights"
