@@ -208,6 +208,9 @@ cdef class ProgramExecutor:
         for i, slot in enumerate(slots[2 : len(slots) - computed_weights]):
             batches[i] = operand_of(stand_in(slot), executor.y_form)
         run.operands = batches
+        if computed_weights:
+            packed = slots[len(slots) - 1]
+            run.weights_step = packed.strides[0] if packed.shape[0] > 1 else 0
         cdef Step* step = self.add(slots, run.tiles, sharers)
         step.run, step.computed_weights = run, computed_weights
         self.kept += executor, weights, epilogues, memory

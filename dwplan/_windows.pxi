@@ -42,6 +42,7 @@ cdef struct Run:  # a schedule, bound to its arrays
     Py_ssize_t tiles_per_image
     Py_ssize_t scratch_size
     const char* weights[MOST_STAGES]
+    Py_ssize_t weights_step  # bytes from one image's weights to the next's, in the first stage
     const Epilogue* epilogues[MOST_STAGES]
     int first_operands[MOST_STAGES]
     const Batch* operands  # of all the epilogues
@@ -73,8 +74,14 @@ cdef inline Py_ssize_t piece_end(
     return min(ceil_div(ceil_div(length, cut.unit) * piece, pieces) * cut.unit, length)
 
 
+cdef inline const char* weights_of(
+    const Run* run, Py_ssize_t stage, Py_ssize_t image
+) noexcept nogil:
+    return run.weights[stage] + (0 if stage else image * run.weights_step)
+
+
 cdef inline void take_stage(const Run* run, Tile* tile, Py_ssize_t stage) noexcept nogil:
-    tile.job, tile.weights = &run.stages[stage].job, run.weights[stage]
+    tile.job, tile.weights = &run.stages[stage].job, weights_of(run, stage, tile.image)
     tile.epilogue, tile.operands = run.epilogues[stage], run.operands + run.first_operands[stage]
 
 
@@ -115,7 +122,7 @@ cdef inline Py_ssize_t take_tiles(
     if stage.joins_channels and channels_inside:
         count = min(stage.counts[2] - place.index[2], most)
     tile.x, tile.y = image_of(&run.x, place.image), image_of(&run.y, place.image)
-    tile.image = place.image
+    tile.image, tile.weights = place.image, weights_of(run, 0, place.image)
     tile.rows = stage.spans[0][place.index[0]]
     tile.columns = stage.spans[1][place.index[1]]
     tile.channels = joined(stage.spans[2] + place.index[2], count)
@@ -134,6 +141,7 @@ cdef inline Py_ssize_t take_tiles(
 cdef void run_layer(const Run* run, Tile* tile, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
     """Run a layer's tiles. Each is set up a turn early, so the one before can prefetch for it."""
     cdef Place place = place_of(run.stages, first)
+    tile.image = place.image
     take_stage(run, tile, 0)
     tile.far, tile.large_output = outgrows_core(run, end - first), run.large_output
     cdef Tile other = tile[0]

@@ -88,6 +88,19 @@ class BorrowedWeights(Weights):
         return layer.pack(self._ordered, self.bias)
 
 
+class ComputedWeights(Weights):
+    """Weights of which only the shape is known. Each run of a program packs them itself."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        super().__init__(np.broadcast_to(dtype.type(0), shape), None)
+
+    def facts(self, problem: Problem) -> WeightFacts:
+        return WeightFacts(against_winograd="its accuracy depends on weights that are not known")
+
+    def packed_for(self, layer: Layer) -> Array:
+        return np.empty(0, self._dtype)
+
+
 def describe_held(weights: Iterable[Weights]) -> list[str]:
     """The line of `Plan.describe` that counts every copy of the weights."""
     packed = unpacked = 0

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dwplan._kernels import Executor
+from dwplan.planner.schedule import Layer
 from dwplan.planner.steps.step import LoopStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Buffer, Slot
@@ -22,6 +23,15 @@ class LayersStep(NamedTuple):
     operands: tuple[Slot, ...]  # the input, the output, and the operands of the epilogues
     pool: LoopStep | None = None  # of one image, if the executor pools. Its operands are not used
     computed_weights: bool = False  # one more operand replaces the first layer's packed weights
+
+    @property
+    def first_layer(self) -> Layer:
+        layer: Layer = self.executor.planned.layers[0]
+        return layer
+
+    def with_weights(self, packed: Slot) -> LayersStep:
+        """`packed` has one row of the first layer's weights for each image, or one for all."""
+        return self._replace(operands=(*self.operands, packed), computed_weights=True)
 
     @property
     def cycles(self) -> float:

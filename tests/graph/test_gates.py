@@ -1,5 +1,7 @@
 """A gate scales the weights of the 1×1 convolution after it, where the image is the larger."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx_models import Builder, load, random
@@ -52,7 +54,7 @@ def test_an_image_has_the_same_bits_in_any_batch(threads):
     net = Builder()
     y = net.conv(gated(net, "x", 16), 16, 8)
     model, x = load(net.model(y), threads), random(11, 16, 18, 19)
-    assert model.describe(x.shape).count(SCALED) > 1
+    assert re.search(rf"slices of up to [2-9].*{SCALED}", model.describe(x.shape), re.DOTALL)
     alone = [model.run(image[None])[y] for image in x]
     assert model.run(x)[y].tobytes() == np.concatenate(alone).tobytes()
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,11 +18,11 @@ from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.slides import Slide, out_sizes
 from dwplan.planner.schedule import Pooling
-from dwplan.plans.weights import Weights
+from dwplan.plans.weights import ComputedWeights, Weights
 from dwplan.runtime.arena import Arenas
 from dwplan.runtime.layers import BoundEpilogue, Chains
 from dwplan.runtime.program import Context, Program
-from dwplan.runtime.steps import LayersStep
+from dwplan.runtime.steps import LayersStep, NumpyStep
 from dwplan.spec.activation import IDENTITY, Activation
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
@@ -32,6 +32,9 @@ from dwplan.spec.problem import Axis, Options, Problem, make_problem
 from dwplan.spec.slots import Shape, Slot
 
 T = TypeVar("T")
+# Emits what a chain's first step needs, and returns that step, changed to use it. Its operands are
+# channels-last.
+Prepare: TypeAlias = Callable[[LayersStep], LayersStep]
 
 _STILL = Slide()  # along an axis that a layer does not have
 _RESIDUALS = RESIDUAL, apply("add", Operand(1), RESULT)
@@ -220,7 +223,7 @@ class Convolution(Op):
             x = layer.epilogue.evaluate(y, *operands) if layer.epilogue else y
         return self.pool.evaluate(x) if self.pool else x
 
-    def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
+    def lower(self, to: Emitter, x: Slot, *others: Slot, prepare: Prepare | None = None) -> None:
         """An epilogue that no store can apply is a step of its own, and cuts the chain."""
         if any(0 in other.shape for other in others) or (self.pool and 0 in to.shape):
             Op.lower(self, to, x, *others)
@@ -231,7 +234,8 @@ class Convolution(Op):
             shape, is_last = layer.shape(shape), number == len(self.filters)
             stages.append(Stage.fused(layer, shape, operands) or Stage.plain(layer, shape))
             if layer.epilogue and not stages[-1].is_whole:
-                inputs = [self._lower_stages(to, stages, x, ends_chain=False), *operands]
+                inputs = [self._lower_stages(to, stages, x, prepare, ends_chain=False), *operands]
+                prepare = None
                 shape = op.broadcast([each.shape for each in inputs])
                 order = op.order_like(inputs, len(shape))
                 is_result = is_last and not self.pool
@@ -240,12 +244,14 @@ class Convolution(Op):
                 if is_last and self.pool:
                     self.pool.lower(to, x)
             elif is_last:
-                self._lower_stages(to, stages, x, ends_chain=True)
+                self._lower_stages(to, stages, x, prepare, ends_chain=True)
 
-    def _lower_stages(self, to: Emitter, stages: list[Stage], x: Slot, ends_chain: bool) -> Slot:
+    def _lower_stages(
+        self, to: Emitter, stages: list[Stage], x: Slot, prepare: Prepare | None, ends_chain: bool
+    ) -> Slot:
         layer, shape = stages[-1].layer, stages[-1].shape
         # Turning channels-first arrays round pays only if a matrix product is then fused.
-        is_planar = bool(layer.slides) and to.is_whole_model() and not self.pool
+        is_planar = bool(layer.slides) and to.is_whole_model() and not (self.pool or prepare)
         is_planar &= len(self.filters) == 1 or all(each.is_depthwise for each in self.filters)
         rank = len(shape)
         order = op.channels_last(rank) if layer.slides and not is_planar else range(rank)
@@ -265,6 +271,8 @@ class Convolution(Op):
         layout, done = "NCHW" if is_planar else "NHWC", 0
         for step in self._steps(stages, x, y, layout, pooling, to.has_one_size):
             first, done = done, done + len(step.weights)
+            if prepare and first == 0:
+                step = prepare(step)
             if pool and step.executor.pools:  # y is then never made
                 pooled = to.result(order, takes_tiles)
                 operands = (step.operands[0], op.as_images(pooled), *step.operands[2:])
@@ -332,15 +340,38 @@ class ComputedConvolution(Op):
         sized = [s._replace(kernel=s.kernel or k) for s, k in zip(slides, kernel, strict=True)]
         return Convolution((Filter.of(weights, bias, sized, self.groups),))
 
+    def _with_zeros(self, weights: Sequence[Tensor | Slot], dtype: Type) -> Convolution:
+        return self.with_weights(*[np.broadcast_to(dtype.type(0), each.shape) for each in weights])
+
     def shape(self, x: Tensor, *weights: Tensor) -> Shape:
-        stand_ins = [np.broadcast_to(np.float32(0), each.shape) for each in weights]
-        return self.with_weights(*stand_ins).shape(x)
+        return self._with_zeros(weights, op.FLOAT32).shape(x)
 
     def work(self, shape: Shape, *operands: Tensor) -> int:
         return math.prod(shape) * math.prod(operands[1].shape[1:])
 
     def evaluate(self, x: Array, *weights: Array) -> Any:
         return self.with_weights(*weights).evaluate(x)
+
+    def lower(self, to: Emitter, x: Slot, *weights: Slot) -> None:
+        """NumPy packs the weights, since each strategy has an order of its own."""
+        (layer,) = self._with_zeros(weights, to.dtype).filters
+        unknown = ComputedWeights(layer.weights.shape, layer.dtype)
+
+        def prepare(step: LayersStep) -> LayersStep:
+            planned = step.first_layer
+
+            def packed_from(values: Array, bias: Array | None = None) -> Array:
+                values = values.astype(layer.dtype, copy=False).reshape(unknown.shape)
+                return planned.pack(planned.problem.weights_order.view(values), bias)
+
+            def pack(into: Array, *operands: Array) -> None:
+                into[0] = packed_from(*operands)
+
+            packed = Slot.new((1, packed_from(unknown.values).size), layer.dtype)
+            to.emit([NumpyStep(pack, (packed, *weights))], "pack weights", shape=packed.shape)
+            return step.with_weights(packed)
+
+        Convolution((replace(layer, weights=unknown),)).lower(to, x, prepare=prepare)
 
     def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
         return not any(batched[1:])

@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, cast
+from functools import lru_cache, partial
 
 from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Convolution
@@ -18,14 +17,14 @@ from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Value
 from dwplan.planner.matrix.packing import DensePacking
 from dwplan.planner.steps import map_steps
 from dwplan.planner.steps.step import LoopStep
-from dwplan.runtime.steps import LayersStep, Step
+from dwplan.runtime.steps import LayersStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Operand, apply
 from dwplan.spec.slots import Buffer, Shape, Slot
 
 PRODUCT = Elementwise(apply("multiply", Operand(0), Operand(1)))
 
-# Weights are scaled in short lines, and by several steps for each image. In elements of an image:
+# Weights are scaled in short lines, and by several steps. In elements of an image:
 _COST_OF_A_WEIGHT = 2
 _COST_OF_THE_STEPS = 4096
 
@@ -57,7 +56,7 @@ class GatedConvolution(Op):
             Op.lower(self, to, x, gate, *others)
         elif self._suits_weights(x, gate):
             gates = op.as_images(gate.broadcast_to((shape[0], *gate.shape[1:])))
-            self.chain.lower(cast("Emitter", _Gating(to, gates)), x.broadcast_to(shape), *others)
+            self.chain.lower(to, x.broadcast_to(shape), *others, prepare=partial(_gated, to, gates))
         else:
             self.chain.lower(to, _product(to, x, gate), *others)
 
@@ -80,38 +79,12 @@ class GatedConvolution(Op):
         return is_apart and self.chain.keeps_images_apart(flags, product, *operands[2:])
 
 
-class _Gating:
-    """An `Emitter` that applies (N, 1, 1, C) gates to the first layers that it is given."""
-
-    def __init__(self, to: Emitter, gates: Slot) -> None:
-        self._to, self._gates, self._is_applied = to, gates, False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._to, name)
-
-    def is_whole_model(self) -> bool:
-        return False  # which keeps the step's operands channels-last, as the gates are
-
-    def emit(self, steps: Sequence[Step], *titles: object, shape: Shape | None = None) -> None:
-        for step in steps:
-            if self._is_applied or not isinstance(step, LayersStep):
-                self._to.emit([step], *titles, shape=shape)
-                continue
-            self._is_applied = True
-            packing = step.executor.planned.layers[0].offer.packing
-            if not isinstance(packing, DensePacking) or packing.paired:
-                x = _product(self._to, step.operands[0], self._gates)
-                step = step._replace(operands=(x, *step.operands[1:]))
-                self._to.emit([step], *titles, shape=shape)
-                continue
-            for image in range(self._gates.shape[0]):
-                gate, *operands = (
-                    each.sliced(0, slice(image, image + 1))
-                    for each in (self._gates, *step.operands)
-                )
-                weights = _gated_weights(self._to, packing, Slot.of(step.weights[0]), gate)
-                gated = step._replace(operands=(*operands, weights), computed_weights=True)
-                self._to.emit([gated], *titles, shape=(1, *(shape or self._to.shape)[1:]))
+def _gated(to: Emitter, gates: Slot, step: LayersStep) -> LayersStep:
+    """The step with (N, 1, 1, C) gates applied to its first layer."""
+    packing = step.first_layer.offer.packing
+    if isinstance(packing, DensePacking) and not packing.paired:
+        return step.with_weights(_gated_weights(to, packing, Slot.of(step.weights[0]), gates))
+    return step._replace(operands=(_product(to, step.operands[0], gates), *step.operands[1:]))
 
 
 def _product(to: Emitter, x: Slot, gate: Slot) -> Slot:
@@ -121,10 +94,10 @@ def _product(to: Emitter, x: Slot, gate: Slot) -> Slot:
     return y
 
 
-def _gated_weights(to: Emitter, packing: DensePacking, packed: Slot, gate: Slot) -> Slot:
-    """A copy of packed weights in which each is multiplied by the gate of its input channel."""
-    gated = Slot.new(packed.shape, packed.dtype)
-    homes = {_PACKED: packed, _GATE: gate, _GATED: gated}
+def _gated_weights(to: Emitter, packing: DensePacking, packed: Slot, gates: Slot) -> Slot:
+    """A copy of packed weights for each image, each multiplied by the gate of its input channel."""
+    gated = Slot.new((gates.shape[0], packed.size), packed.dtype)
+    homes = {_PACKED: packed, _GATE: gates, _GATED: gated}
 
     def bound(x: Slot) -> Slot:
         if not isinstance(x.buffer, Buffer):
@@ -132,20 +105,22 @@ def _gated_weights(to: Emitter, packing: DensePacking, packed: Slot, gate: Slot)
         home = homes[x.buffer]
         return Slot(home.buffer, home.offset + x.offset, x.shape, x.strides, x.dtype)
 
-    for title, step, size in _gating_steps(packing, packed.size, gate.size, gate.strides[-1]):
+    for title, step, size in _gating_steps(packing, packed.size, gates.shape, gates.strides):
         to.emit([step._replace(operands=tuple(map(bound, step.operands)))], title, shape=(size,))
     return gated
 
 
 @lru_cache(maxsize=256)
 def _gating_steps(
-    packing: DensePacking, size: int, depth: int, gate_stride: int
+    packing: DensePacking, size: int, gates_shape: Shape, gates_strides: Shape
 ) -> list[tuple[str, LoopStep, int]]:
     """Each with its title and the size of its result. They serve every size of image."""
-    packed, gated = (Slot(each, 0, (size,), (4,), op.FLOAT32) for each in (_PACKED, _GATED))
+    (images, *_, depth), (image, *_, channel) = gates_shape, gates_strides
+    packed = Slot(_PACKED, 0, (images, size), (0, 4), op.FLOAT32)
+    gated = Slot(_GATED, 0, (images, size), (4 * size, 4), op.FLOAT32)
     lanes, steps = packing.lanes_per_output, []
-    strides = lanes * gate_stride, 0, gate_stride
-    gate = Slot(_GATE, 0, (depth // lanes, 1, lanes), strides, op.FLOAT32)
+    strides = image, 0, lanes * channel, 0, channel
+    gate = Slot(_GATE, 0, (images, 1, depth // lanes, 1, lanes), strides, op.FLOAT32)
     for (biases, weights), (new_biases, new_weights) in zip(
         packing.views(packed, depth), packing.views(gated, depth), strict=True
     ):

@@ -41,24 +41,56 @@ class DensePacking(NamedTuple):
             matrix = Matrix(*map(self._twice, matrix))
         return deal_panels(matrix, problem.groups, self.arithmetic.lanes, self.panel)
 
+    def size(self, outputs: int) -> int:
+        """The elements of a packed float matrix of one group."""
+        vectors = self.arithmetic.vectors(outputs * self.lanes_per_output)
+        return vectors * self.weights_block // self.arithmetic.real_bytes
+
     def views(self, packed: Slot, depth: int) -> list[tuple[Slot, Slot]]:
-        """The biases and the weights of a float matrix of one group, whose sums have `depth` terms.
+        """The biases and the weights of float matrices of one group, one to a row of `packed`.
 
         There is a pair for the whole panels, and one for any narrower last panel. Each view is
-        (panel, step, column, lane), and that lane of a step is for input `step * lanes + lane`.
+        (matrix, panel, step, column, lane). Of the `depth` inputs, that lane of a step is for
+        input `step * lanes + lane`.
         """
         lanes, width = self.lanes_per_output, self.panel * self.arithmetic.lanes
-        rows = 1 + depth // lanes
-        whole, rest = divmod(packed.size // rows, width)
+        (count, length), rows = packed.shape, 1 + depth // lanes
+        whole, rest = divmod(length // rows, width)
         views, first = [], 0
         for panels, columns in (whole, width), (1, rest):
             if size := panels * rows * columns:
-                part = packed.sliced(0, slice(first, first + size))
-                view = part.reshaped((panels, rows, columns // lanes, lanes))
+                part = packed.sliced(1, slice(first, first + size))
+                view = part.reshaped((count, panels, rows, columns // lanes, lanes))
                 assert view
-                views.append((view.sliced(1, slice(1)), view.sliced(1, slice(1, None))))
+                views.append((view.sliced(2, slice(1)), view.sliced(2, slice(1, None))))
                 first += size
         return views
+
+    def copies(self, matrices: Slot, packed: Slot) -> list[tuple[Slot, Slot]]:
+        """The sources and targets of copies that pack (matrix, depth, output) with no biases."""
+        count, depth, outputs = matrices.shape
+        lanes, vector = self.lanes_per_output, self.arithmetic.lanes
+        biases, weights = zip(*self.views(packed, depth), strict=True)
+        is_padded = lanes > 1 or outputs < vector  # or else a partial vector overlaps another
+        in_order = outputs if is_padded else outputs - outputs % vector
+        panels, rest = divmod(in_order, weights[0].shape[3])
+        last_panel = weights[-1].sliced(1, slice(-1, None))
+
+        zero = Slot.of(np.zeros((), packed.dtype))
+        cleared = [packed] if is_padded and outputs * lanes % vector else biases
+        copies = [(zero.broadcast_to(target.shape), target) for target in cleared]
+        for first, target, is_needed in (
+            (0, weights[0].sliced(1, slice(panels)), panels),
+            (in_order - rest, last_panel.sliced(3, slice(rest)), rest),
+            (outputs - vector, last_panel.sliced(3, slice(-vector, None)), outputs - in_order),
+        ):
+            if is_needed:
+                _, number, steps, width, _ = target.shape
+                columns = matrices.sliced(2, slice(first, first + number * width))
+                source = columns.reshaped((count, steps, lanes, number, width))
+                assert source
+                copies.append((source.transpose((0, 3, 1, 4, 2)), target))
+        return copies
 
     def _in_order(self, weights: Array) -> Array:
         if not self.arithmetic.quads:
