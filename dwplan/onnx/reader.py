@@ -134,7 +134,7 @@ def _translate(
     if name == "Upsample" or (name == "Resize" and opset < 11):
         name, inputs = "Resize", [inputs[0], None, inputs[1]]
         attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
-    elif name == "Softmax" and opset < 13:
+    elif name in ("Softmax", "LogSoftmax") and opset < 13:
         attributes = {"axis": 1, "_onwards": True} | attributes
     elif name == "Split" and attributes.setdefault("num_outputs", count) != count:
         raise ValueError(f"num_outputs is not its {count} outputs")

@@ -43,6 +43,18 @@ def _erf(x: Array) -> Any:
     return np.fromiter(map(math.erf, np.ravel(x)), x.dtype, x.size).reshape(x.shape)
 
 
+# The functions whose results are bool.
+PREDICATES: dict[str, Callable[..., Any]] = {
+    "equal": np.equal,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "greater": np.greater,
+    "greater_equal": np.greater_equal,
+    "not": np.logical_not,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "xor": np.logical_xor,
+}
 # The reference for every function. Those that the compiled loops lack run as these.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative": np.negative,
@@ -66,8 +78,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "minimum": np.minimum,
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
     "power": lambda x, exponent: np.power(x, exponent).astype(x.dtype, copy=False),
-    "equal": np.equal,
     "where": np.where,
+    "round": np.rint,
+    "sign": np.sign,
+    "sin": np.sin,
+    "cos": np.cos,
+    "fmod": np.fmod,
+    "remainder": np.remainder,
+    **PREDICATES,
 }
 
 

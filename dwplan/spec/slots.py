@@ -103,3 +103,9 @@ class Slot(NamedTuple):
             strides.append(step)
             run, step = run // size, step * size
         return Slot(self.buffer, self.offset, shape, tuple(reversed(strides)), self.dtype)
+
+    def split(self, shape: Sequence[int]) -> Slot:
+        """In a shape that only splits axes, which never takes a copy."""
+        view = self.reshaped(tuple(shape))
+        assert view is not None
+        return view

@@ -31,7 +31,7 @@ class Elementwise(Op):
         if self.function == "power":  # its exponent may be of any type
             return inputs[0].dtype
         dtype = op.one_type(inputs[self.function == "where" :])
-        return np.dtype(bool) if self.function == "equal" else dtype
+        return np.dtype(bool) if self.function in expression.PREDICATES else dtype
 
     def result_rank(self, *inputs: Value) -> int | None:
         ranks = [value.rank for value in inputs if value.rank is not None]

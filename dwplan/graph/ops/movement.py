@@ -78,28 +78,6 @@ class Concat(Op):
 
 
 @dataclass(frozen=True)
-class Gather(Op):
-    axis: int
-
-    def shape(self, x: Tensor, indices: Tensor) -> Shape:
-        axis = axis_of(self.axis, len(x.shape))
-        return (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-
-    def evaluate(self, x: Array, indices: Array) -> Any:
-        return x.take(indices, self.axis)
-
-    def work(self, shape: Shape, *operands: Tensor) -> int:
-        return math.prod(shape)
-
-    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, indices: Tensor) -> bool:
-        # Either each image is indexed within itself, or each looks its indices up in one table.
-        return list(batched) == ([True, False] if self.axis % len(x.shape) else [False, True])
-
-    def moves_elements_of(self, position: int) -> bool:
-        return position == 0
-
-
-@dataclass(frozen=True)
 class Pad(Op):
     """Its inputs are x, the value that pads, and two parameters.
 
@@ -171,3 +149,91 @@ class Pad(Op):
         self, batched: Sequence[bool], x: Tensor, value: Tensor, pads: Array, axes: Array
     ) -> bool:
         return not batched[1] and self.widths(len(x.shape), pads, axes)[0] == (0, 0)
+
+
+class Tile(Op):
+    """Its parameter says how often each axis repeats."""
+
+    parameters = slice(1, None)
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return inputs[0].rank
+
+    def shape(self, x: Tensor, repeats: Array) -> Shape:
+        if repeats.size != len(x.shape) or (repeats < 0).any():
+            raise ValueError(f"{integers(repeats)} are not repeats for each axis of {x.shape}")
+        return tuple(size * count for size, count in zip(x.shape, integers(repeats), strict=True))
+
+    def evaluate(self, x: Array, repeats: Array) -> Array:
+        return np.tile(x, integers(repeats))
+
+    def lower(self, to: Emitter, x: Slot, repeats: Array) -> None:
+        pairs = list(zip(integers(repeats), x.shape, strict=True))
+        y = to.result(op.order_of(x)).split([size for pair in pairs for size in pair])
+        to.copy(x.split([size for _, own in pairs for size in (1, own)]).broadcast_to(y.shape), y)
+
+    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor, repeats: Array) -> bool:
+        return batched[0]
+
+
+@dataclass(frozen=True)
+class Blocks(Op):
+    """It moves elements between the channels and square blocks of pixels."""
+
+    side: int
+    channels_first: bool = False  # whether the elements of one block are adjacent channels
+
+    def result_rank(self, *inputs: Value) -> int:
+        return 4
+
+    def _sizes(self, x: Tensor) -> Shape:
+        if len(x.shape) != 4 or self.side < 1:
+            raise ValueError(f"{x.shape} is not a batch of images in blocks of {self.side}")
+        return x.shape
+
+    def _splits(self, deep: Shape) -> tuple[Shape, Shape, Shape]:
+        """Six axes for the deep tensor, their order in the wide one, and its six axes."""
+        (batch, depth, height, width), side = deep, self.side
+        channels = depth // side**2
+        wide = batch, channels, height, side, width, side
+        if self.channels_first:
+            return (batch, channels, side, side, height, width), (0, 1, 4, 2, 5, 3), wide
+        return (batch, side, side, channels, height, width), (0, 3, 4, 1, 5, 2), wide
+
+    def _aligned(self, deep: Slot, wide: Slot) -> tuple[Slot, Slot]:
+        sizes, order, wide_sizes = self._splits(deep.shape)
+        return deep.split(sizes).transpose(order), wide.split(wide_sizes)
+
+    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
+        return True
+
+
+class DepthToSpace(Blocks):
+    def shape(self, x: Tensor) -> Shape:
+        (batch, depth, height, width), side = self._sizes(x), self.side
+        if depth % side**2:
+            raise ValueError(f"{depth} channels do not fill blocks of {side}×{side}")
+        return batch, depth // side**2, height * side, width * side
+
+    def evaluate(self, x: Array) -> Array:
+        sizes, order, _ = self._splits(x.shape)
+        return x.reshape(sizes).transpose(order).reshape(self.shape(x))
+
+    def lower(self, to: Emitter, x: Slot) -> None:
+        to.copy(*self._aligned(x, to.result(op.channels_last(4))))
+
+
+class SpaceToDepth(Blocks):
+    def shape(self, x: Tensor) -> Shape:
+        (batch, channels, height, width), side = self._sizes(x), self.side
+        if height % side or width % side:
+            raise ValueError(f"blocks of {side}×{side} do not tile {height}×{width} pixels")
+        return batch, channels * side**2, height // side, width // side
+
+    def evaluate(self, x: Array) -> Array:
+        _, order, sizes = self._splits(self.shape(x))
+        return x.reshape(sizes).transpose(np.argsort(order)).reshape(self.shape(x))
+
+    def lower(self, to: Emitter, x: Slot) -> None:
+        deep, wide = self._aligned(to.result(op.channels_last(4)), x)
+        to.copy(wide, deep)

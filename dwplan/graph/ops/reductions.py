@@ -1,11 +1,11 @@
-"""Operations that gather whole axes: means and maxima, softmax and normalisation."""
+"""Operations that gather whole axes: sums and extremes, softmax and normalisation."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value, axis_of, integ
 from dwplan.planner.steps import normalize_steps, reduce_steps, softmax_steps
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape, Slot
+
+Function: TypeAlias = Literal["mean", "sum", "max", "min", "product"]
 
 
 class Axes(NamedTuple):
@@ -39,11 +41,26 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     return np.asarray(_sum(x, axes) / math.prod(x.shape[axis] for axis in axes))
 
 
+def _reduced(function: Function, x: Array, axes: tuple[int, ...]) -> Any:
+    is_real = x.dtype.kind == "f"
+    if function == "mean":
+        return _mean(x, axes)
+    if function == "sum":
+        return _sum(x, axes) if is_real else x.sum(axes)
+    if function == "product":
+        return np.asarray(x, order="C").prod(axes)
+    # The extremes of no elements are the type's opposite ones.
+    least, most = (-math.inf, math.inf) if is_real else (0, 1)
+    if x.dtype.kind in "iu":
+        least, most = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    return x.max(axes, initial=least) if function == "max" else x.min(axes, initial=most)
+
+
 @dataclass(frozen=True)
 class Reduce(Op):
     """Over the axes that its parameter lists. If that is empty, over those of `default`."""
 
-    function: Literal["mean", "max"]
+    function: Function
     keeps_axes: bool = True
     default: Literal["all", "none", "pixels"] = "all"
     parameters = slice(1, None)
@@ -66,13 +83,17 @@ class Reduce(Op):
 
     def evaluate(self, x: Array, listed: Array) -> Array:
         axes = self._axes(x.shape, listed)
-        y = _mean(x, axes) if self.function == "mean" and axes else x.max(axes)
+        y = _reduced(self.function, x, axes) if axes else x
         return np.asarray(y).astype(x.dtype).reshape(self.shape(x, listed))
 
     def lower(self, to: Emitter, x: Slot, listed: Array) -> None:
         axes, y = self._axes(x.shape, listed), to.result(op.order_like([x], len(to.shape)))
         with_axes = y.reshaped(tuple(1 if a in axes else size for a, size in enumerate(x.shape)))
-        if with_axes and (steps := reduce_steps(x, with_axes, self.function)):
+        if (
+            with_axes
+            and self.function != "product"
+            and (steps := reduce_steps(x, with_axes, self.function))
+        ):
             to.emit(steps)
         else:
             to.emit_numpy(self, [x, Slot.of(listed)], y)
@@ -89,6 +110,7 @@ class ArgMax(Op):
     axis: int
     keeps_axis: bool
     prefers_last: bool
+    _search = staticmethod(np.argmax)
 
     def result_type(self, *inputs: Value) -> Type:
         return np.dtype(np.int64)
@@ -99,11 +121,15 @@ class ArgMax(Op):
 
     def evaluate(self, x: Array) -> Array:
         ordered = np.flip(x, self.axis) if self.prefers_last else x
-        index = ordered.argmax(self.axis, keepdims=self.keeps_axis)
+        index = self._search(ordered, self.axis, keepdims=self.keeps_axis)
         return np.asarray(x.shape[self.axis] - 1 - index if self.prefers_last else index, np.int64)
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
         return axis_of(self.axis, len(x.shape)) != 0
+
+
+class ArgMin(ArgMax):
+    _search = staticmethod(np.argmin)
 
 
 @dataclass(frozen=True)
@@ -157,8 +183,55 @@ class Normalize(AlongAxes):
         return normal.astype(x.dtype) * scale + shift
 
     def lower(self, to: Emitter, x: Slot, scale: Slot, shift: Slot) -> None:
-        y, terms = to.result(op.order_of(x)), [t.broadcast_to(x.shape) for t in (scale, shift)]
+        self.lower_into(to, x, scale, shift, to.result(op.order_of(x)))
+
+    def lower_into(self, to: Emitter, x: Slot, scale: Slot, shift: Slot, y: Slot) -> None:
+        terms = [term.broadcast_to(x.shape) for term in (scale, shift)]
         if steps := normalize_steps(x, y, self.axes.among(x.ndim), self.epsilon, *terms):
             to.emit(steps)
         else:
             to.emit_numpy(self, [x, scale, shift], y)
+
+
+@dataclass(frozen=True)
+class GroupNormalize(Op):
+    """Its inputs are x, and a scale and a shift for each channel or for each group of them."""
+
+    groups: int
+    epsilon: float
+
+    def result_type(self, *inputs: Value) -> Type:
+        return op.one_type(inputs)
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return inputs[0].rank
+
+    def shape(self, x: Tensor, *terms: Tensor) -> Shape:
+        if len(x.shape) < 2 or self.groups < 1 or x.shape[1] % self.groups:
+            raise ValueError(f"the channels of {x.shape} do not form {self.groups} groups")
+        if any(term.shape not in (x.shape[1:2], (self.groups,)) for term in terms):
+            raise ValueError(f"its scale or shift suits neither its groups nor {x.shape}")
+        return x.shape
+
+    def _grouped(self, x: Shape, *terms: Shape) -> list[Shape]:
+        """The operands' shapes, with the groups as an axis."""
+        groups, (batch, channels, *sizes) = self.groups, x
+        vectors = [(groups, size // groups, *[1] * len(sizes)) for [size] in terms]
+        return [(batch, groups, channels // groups, *sizes), *vectors]
+
+    @property
+    def _each_group(self) -> Normalize:
+        return Normalize(Axes(2, onwards=True), self.epsilon)
+
+    def evaluate(self, *operands: Array) -> Any:
+        shapes = self._grouped(*(x.shape for x in operands))
+        grouped = map(np.ndarray.reshape, operands, shapes)
+        return self._each_group.evaluate(*grouped).reshape(operands[0].shape)
+
+    def lower(self, to: Emitter, *operands: Slot) -> None:
+        x, scale, shift = map(Slot.split, operands, self._grouped(*(x.shape for x in operands)))
+        y = to.result(op.order_of(operands[0])).split(x.shape)
+        self._each_group.lower_into(to, x, scale, shift, y)
+
+    def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
+        return not any(batched[1:])

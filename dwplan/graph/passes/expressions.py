@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,7 +13,7 @@ from dwplan.graph.passes.activations import name_activations, remembered
 from dwplan.graph.values import Graph, Node
 from dwplan.planner.job import Opcode
 from dwplan.planner.sizes import MOST_INPUTS
-from dwplan.spec.expression import Apply, Expression, Operand, substitute, terms
+from dwplan.spec.expression import Apply, Expression, Operand, apply, substitute, terms
 
 _MOST_TERMS = 48  # counting repeats, so that all work on one expression takes bounded time
 
@@ -89,11 +90,15 @@ def _with_numbers(node: Node) -> Node | None:
 
 
 def _without_powers(expression: Expression) -> Expression:
+    """Small whole powers as products, and those of a half as roots."""
     match expression:
-        case Apply("power", (x, 2.0)):
-            return Apply("multiply", (x, x))
-        case Apply("power", (x, 3.0)):
-            return Apply("multiply", (Apply("multiply", (x, x)), x))
+        case Apply("power", (x, 0.5)):
+            return Apply("sqrt", (x,))
+        case Apply("power", (x, -0.5)):
+            return Apply("divide", (1.0, Apply("sqrt", (x,))))
+        case Apply("power", (x, float(n))) if n in (-4, -3, -2, -1, 2, 3, 4):
+            factor = x if n > 0 else Apply("divide", (1.0, x))
+            return functools.reduce(functools.partial(apply, "multiply"), [factor] * int(abs(n)))
     return expression
 
 

@@ -8,37 +8,48 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.ops.op import Value
-from dwplan.onnx.operators.table import (
-    OPERATORS,
-    Scalar,
-    Translation,
-    translates,
-)
+from dwplan.onnx.operators.table import OPERATORS, Scalar, Translation, translates
+from dwplan.spec.expression import Expression, Operand, apply
 
 # Operators that are one function of spec/expression.py, and have no attributes.
 _UNARY = {
     "Abs": "absolute",
     "Ceil": "ceil",
+    "Cos": "cos",
     "Erf": "erf",
     "Exp": "exp",
     "Floor": "floor",
     "HardSwish": "hardswish",
     "Log": "log",
     "Neg": "negative",
+    "Not": "not",
+    "Round": "round",
     "Sigmoid": "sigmoid",
+    "Sign": "sign",
+    "Sin": "sin",
     "Sqrt": "sqrt",
     "Tanh": "tanh",
 }
 _BINARY = {
     "Add": "add",
+    "And": "and",
     "Div": "divide",
     "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
     "Mul": "multiply",
+    "Or": "or",
     "Pow": "power",
     "PRelu": "prelu",
     "Sub": "subtract",
+    "Xor": "xor",
 }
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
+
+_X = Operand(0)
+_POSITIVE, _NEGATIVE = apply("maximum", _X, 0.0), apply("minimum", _X, 0.0)
 
 
 def _unary(function: str) -> Translation:
@@ -72,6 +83,23 @@ def _where(g: GraphBuilder, condition: Value, a: Value, b: Value) -> Value:
     return g.apply("where", condition, a, b)
 
 
+@translates("Mod")
+def _mod(g: GraphBuilder, a: Value, b: Value, *, fmod: int = 0) -> Value:
+    return g.apply("fmod" if fmod else "remainder", a, b)
+
+
+@translates("Mean")
+def _mean(g: GraphBuilder, *inputs: Value) -> Value:
+    return g.apply(
+        "divide", functools.reduce(functools.partial(g.apply, "add"), inputs), len(inputs)
+    )
+
+
+@translates("Reciprocal")
+def _reciprocal(g: GraphBuilder, x: Value) -> Value:
+    return g.apply("divide", 1, x)
+
+
 @translates("Relu")
 def _relu(g: GraphBuilder, x: Value) -> Value:
     return g.clamp(x, 0.0, None)
@@ -100,6 +128,53 @@ def _swish(g: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
 @translates("Gelu")
 def _gelu(g: GraphBuilder, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return g.gelu(x, approximate == "tanh")
+
+
+def _exponential_unit(alpha: float) -> Expression:
+    """x, or below zero alpha · (e^x - 1).
+
+    That is 2t / (1 - t) for t = tanh(x / 2), in which nothing cancels near zero.
+    """
+    t = apply("tanh", apply("multiply", _NEGATIVE, 0.5))
+    ratio = apply("divide", t, apply("subtract", 1.0, t))
+    return apply("add", apply("multiply", ratio, 2.0 * alpha), _POSITIVE)
+
+
+@translates("Elu")
+def _elu(g: GraphBuilder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.elementwise(_exponential_unit(alpha), x)
+
+
+@translates("Selu")
+def _selu(
+    g: GraphBuilder,
+    x: Value,
+    *,
+    alpha: float = 1.6732632423543772,
+    gamma: float = 1.0507009873554805,
+) -> Value:
+    return times(g, g.elementwise(_exponential_unit(alpha), x), gamma)
+
+
+def log_of_one_plus(x: Expression) -> Expression:
+    """Accurate near zero too, since what the sum rounds away is added back."""
+    total = apply("add", x, 1.0)
+    lost = apply("subtract", x, apply("subtract", total, 1.0))
+    return apply("add", apply("log", total), apply("divide", lost, total))
+
+
+@translates("Softplus")
+def _softplus(g: GraphBuilder, x: Value) -> Value:
+    small = apply("exp", apply("negative", apply("absolute", _X)))
+    return g.elementwise(apply("add", log_of_one_plus(small), _POSITIVE), x)
+
+
+@translates("Mish")
+def _mish(g: GraphBuilder, x: Value) -> Value:
+    """tanh(softplus x) is n / (n + 2) for n = e^x · (e^x + 2), and rounds to 1 past 20."""
+    power = apply("exp", apply("minimum", _X, 20.0))
+    n = apply("multiply", power, apply("add", power, 2.0))
+    return g.elementwise(apply("multiply", _X, apply("divide", n, apply("add", n, 2.0))), x)
 
 
 @translates("Cast")

@@ -1,7 +1,7 @@
 """Convolutions, matrix products, pooling and resizing."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError
@@ -12,7 +12,7 @@ from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.products import MatMul
 from dwplan.graph.ops.slides import Slide
 from dwplan.onnx.operators.elementwise import times
-from dwplan.onnx.operators.table import AutoPad, Sizes, ints, translates
+from dwplan.onnx.operators.table import OPERATORS, AutoPad, Sizes, ints, translates
 
 
 def slides_of(
@@ -56,6 +56,44 @@ def _conv(
         return g.add(layer, x, *given)
     one_type([x, *given])
     return g.add(layer.with_weights(*arrays), x)
+
+
+# The attributes that FusedConv's `activation_params` stand for.
+_ACTIVATION_PARAMETERS = {
+    "Clip": ("min", "max"),
+    "HardSigmoid": ("alpha", "beta"),
+    "LeakyRelu": ("alpha",),
+}
+
+
+@translates("com.microsoft.FusedConv")
+def _fused_conv(
+    g: GraphBuilder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    addend: Value | None = None,
+    *,
+    activation: Literal[
+        "", "Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"
+    ] = "",
+    activation_params: Sequence[float] = (),
+    kernel_shape: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: AutoPad = "NOTSET",
+    group: int = 1,
+) -> Value | list[Value]:
+    window = {"kernel_shape": kernel_shape, "strides": strides, "dilations": dilations}
+    y = _conv(g, x, weights, bias, pads=pads, auto_pad=auto_pad, group=group, **window)
+    assert isinstance(y, Value)
+    y = g.apply("add", y, addend) if addend else y
+    names = _ACTIVATION_PARAMETERS.get(activation, ())
+    if len(activation_params) < len(names):
+        raise ValueError(f"its activation {activation} needs {len(names)} activation_params")
+    parameters = dict(zip(names, activation_params, strict=False))
+    return OPERATORS[activation or "Identity"](g, y, **parameters)
 
 
 @translates("MatMul")

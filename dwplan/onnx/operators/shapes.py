@@ -1,12 +1,13 @@
 """Operators that move elements, or that work with shapes and indices."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError
-from dwplan.graph.ops import movement, views
+from dwplan.graph.ops import indexing, movement, reductions, views
 from dwplan.graph.ops.op import Value
 from dwplan.onnx.operators.table import Ints, Scalar, Sizes, ints, translates
 from dwplan.spec.arguments import Array
@@ -97,7 +98,50 @@ def _concat(g: GraphBuilder, *parts: Value, axis: int) -> Value:
 
 @translates("Gather")
 def _gather(g: GraphBuilder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    return g.add(movement.Gather(axis), x, indices)
+    return g.add(indexing.Gather(axis), x, indices)
+
+
+@translates("ScatterND")
+def _scatter_nd(
+    g: GraphBuilder,
+    x: Value,
+    indices: Value,
+    updates: Value,
+    *,
+    reduction: indexing.Reduction = "none",
+) -> Value:
+    return g.add(indexing.ScatterND(reduction), x, indices, updates)
+
+
+@translates("Tile")
+def _tile(g: GraphBuilder, x: Value, repeats: Value) -> Value:
+    return g.add(movement.Tile(), x, repeats)
+
+
+@translates("DepthToSpace")
+def _depth_to_space(
+    g: GraphBuilder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Value:
+    return g.add(movement.DepthToSpace(blocksize, mode == "CRD"), x)
+
+
+@translates("SpaceToDepth")
+def _space_to_depth(
+    g: GraphBuilder, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR"
+) -> Value:
+    return g.add(movement.SpaceToDepth(blocksize, mode == "CRD"), x)
+
+
+@translates("Range")
+def _range(
+    g: GraphBuilder, start: Value, limit: Value, step: Value, *, stash_type: Literal[1] = 1
+) -> Value:
+    return g.add(indexing.Range(), start, limit, step)
+
+
+@translates("Size")
+def _size(g: GraphBuilder, x: Value) -> Value:
+    return g.add(reductions.Reduce("product", False), g.add(movement.ShapeOf(), x), ints(g, None))
 
 
 @translates("Shape")

@@ -14,6 +14,7 @@ from dwplan.planner.steps.grid import (
     JointAxis,
     are_floats,
     buffer_size,
+    chained,
     grid_step,
     in_memory_order,
     joint_axes,
@@ -29,6 +30,7 @@ AT_ONCE = ACCUMULATOR * LANES  # the elements that the interpreter takes at once
 TILE = 8192  # elements: of one tensor, or of all together where some go through scratch
 TRANSPOSED_LINES = 2 * LANES  # more lines of y at once would evict each other
 MOST_WOVEN = 4  # lines that are transposed by interleaving, and not as squares
+MOST_UNROLLED = 16  # steps for one expression of more than four axes
 # Lines so many bytes apart share a set of the first cache, which cannot hold a square of them.
 CACHE_WAY = 4096
 
@@ -41,8 +43,10 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
     slots = (y, *operands)
     code = compiled(expression, len(operands))
     axes = in_memory_order(joint_axes(slots))
-    if code is None or len(axes) > 4 or len(operands) > MOST_INPUTS or not are_floats(*slots):
+    if code is None or len(operands) > MOST_INPUTS or not are_floats(*slots):
         return None
+    if len(axes) > 4:
+        return _unrolled(expression, slots, axes)
     in_place = len(axes) == 1 and axes[0][1] == (4,) * len(slots)
     elements = TILE if copies or in_place else TILE // (len(slots) + 1)
     axes = padded(axes, 4, slots)
@@ -69,6 +73,19 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
     cycles = code.cycles + len(slots) + 4 * (across is not None)
     tables = (Slot.of(code.instructions), Slot.of(code.numbers))
     return [grid_step("map", job, (*operands, y, *tables), shape, tile, cycles, scratch, order)]
+
+
+def _unrolled(
+    expression: Expression, slots: Sequence[Slot], axes: list[JointAxis]
+) -> list[LoopStep] | None:
+    """The grid has four axes, so the shortest of any more are walked by a step for each index."""
+    if math.prod(sorted(size for size, _ in axes)[:-4]) > MOST_UNROLLED:
+        return None
+    shape = tuple([size for size, _ in axes])
+    axis, strides = shape.index(min(shape)), zip(*[each for _, each in axes], strict=True)
+    slots = [x._replace(shape=shape, strides=own) for x, own in zip(slots, strides, strict=True)]
+    parts = [[x.sliced(axis, slice(i, i + 1)) for x in slots] for i in range(shape[axis])]
+    return chained(*(map_steps(expression, operands, y) for y, *operands in parts))
 
 
 def _transposed_axis(axes: list[JointAxis], slots: Sequence[Slot]) -> int | None:

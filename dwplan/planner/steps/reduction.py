@@ -1,4 +1,4 @@
-"""Plan sums, means and maxima. The order of a sum follows from the number of its terms alone."""
+"""Plan sums, means and extremes. The order of a sum follows from the number of its terms alone."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from dwplan.planner.steps.grid import (
     are_floats,
     buffer_size,
     chained,
+    dense_like,
     grid_step,
     has_lines,
     in_memory_order,
@@ -25,7 +26,7 @@ from dwplan.planner.steps.grid import (
 )
 from dwplan.planner.steps.step import LoopStep
 from dwplan.planner.views import ceil_div
-from dwplan.spec.expression import Operand
+from dwplan.spec.expression import Operand, apply
 from dwplan.spec.slots import Slot
 
 RUN = 32 * PARTIALS  # the most terms that a tile reduces. Longer sums take further steps
@@ -34,10 +35,17 @@ CHANNELS = 256  # of a tile that is read in place
 
 
 def reduce_steps(
-    x: Slot, y: Slot, function: Literal["mean", "sum", "max"]
+    x: Slot, y: Slot, function: Literal["mean", "sum", "max", "min"]
 ) -> list[LoopStep] | None:
     """y has x's rank, with a size of 1 on the reduced axes."""
-    return _reduced(x, (y,), function)
+    if function != "min":
+        return _reduced(x, (y,), function)
+    negated, top, negative = dense_like(x), dense_like(y), apply("negative", Operand(0))
+    return chained(
+        map_steps(negative, [x], negated),
+        _reduced(negated, (top,), "max"),
+        map_steps(negative, [top], y),
+    )
 
 
 def moments_steps(x: Slot, centre: Slot, first: Slot, second: Slot) -> list[LoopStep] | None:
