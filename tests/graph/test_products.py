@@ -95,6 +95,10 @@ def test_steps_and_memory_are_bounded(first, second):
     assert program[-3] != "MiB" or float(program[-4]) < 20
 
 
+def test_a_large_matrix_is_packed_once_for_a_batch_of_rows():
+    assert "slices" not in steps_of(np.empty((256, 4096), "f"), np.empty((4096, 256), "f"))
+
+
 def test_a_long_sum_keeps_its_accuracy():
     a = np.full(2_000_001, 0.1, "f")
     np.testing.assert_allclose(run(a, a), a.astype("d") @ a.astype("d"), rtol=5e-4)

@@ -17,16 +17,20 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Filter
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.planner.matrix.packing import DensePacking
+from dwplan.planner.matrix.panels import FEWEST_PIXELS
+from dwplan.planner.steps import map_steps
 from dwplan.planner.views import ceil_div
 from dwplan.plans.weights import ComputedWeights
 from dwplan.runtime.layers import BoundEpilogue, Chains
 from dwplan.spec.activation import IDENTITY
 from dwplan.spec.arguments import Array
+from dwplan.spec.expression import Operand
 from dwplan.spec.slots import Shape, Slot
 
 _PRODUCTS_PER_CALL = 2**27  # between checks for Ctrl-C
 _SPARE_BYTES = 2**22  # that padding or repeating an operand may take, however small it is
-_LONGEST_SUM = 2**13  # terms that are never split
+_LONGEST_SUM = 2**11  # terms that are never split
+_PACKED_IN_ANY_SLICE = 2**14  # elements
 _PLAIN = BoundEpilogue(epilogue_of(IDENTITY))
 
 
@@ -72,6 +76,10 @@ class MatMul(Op):
         _lower_stack(to, a, b, _viewed(y, shape))
 
     def keeps_images_apart(self, batched: Sequence[bool], a: Tensor, b: Tensor) -> bool:
+        # Each slice of a batch would pack all of a shared `b`, for the sake of a few rows.
+        is_large = math.prod(b.shape) > _PACKED_IN_ANY_SLICE
+        if is_large and not batched[1] and math.prod(a.shape[1:-1]) < FEWEST_PIXELS:
+            return False
         if len(a.shape) <= 2 and len(b.shape) <= 2:
             return len(a.shape) == 2 and list(batched) == [True, False]
         return op.broadcasts_by_image(batched, [a, b])
@@ -132,7 +140,10 @@ def _lower_layer(to: Emitter, x: Slot, b: Slot, addend: Slot | None, y: Slot) ->
         matrices, *operands = (each.sliced(0, images) for each in (b, *step.operands))
         packed = Slot.new((matrices.shape[0], size), y.dtype)
         for source, target in packing.copies(matrices, packed):
-            to.copy(source, target)
+            if copy := map_steps(Operand(0), [source], target):
+                to.emit(copy, "pack weights", shape=(target.size,))
+            else:
+                to.copy(source, target)
         to.emit([step._replace(operands=tuple(operands)).with_weights(packed)])
 
 
