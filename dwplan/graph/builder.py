@@ -12,6 +12,7 @@ from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Cast, Elementwise
 from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import FLOAT16, FLOAT32, Op, Type, Value, evaluate
+from dwplan.graph.ops.routines import OPAQUE, Result, Routine
 from dwplan.graph.ops.transposed import Spread, TransposedConvolution
 from dwplan.graph.ops.views import Reshape, Unsqueeze
 from dwplan.graph.values import Graph, Node
@@ -30,6 +31,12 @@ class GraphBuilder:
         self._nodes: list[Node] = []
         self._inputs: list[Value] = []
         self._budget = FOLDING_BUDGET
+
+    def nested(self) -> GraphBuilder:
+        """A builder for the body of a routine."""
+        builder = GraphBuilder()
+        builder._budget = self._budget
+        return builder
 
     def input(self, dtype: Type, shape: tuple[int | str, ...] | None) -> Value:
         self._inputs.append(Value(dtype, shape))
@@ -54,6 +61,20 @@ class GraphBuilder:
         result = Value(dtype, None if rank is None else ("?",) * rank)
         self._nodes.append(Node(op, inputs, result, self.origin))
         return result
+
+    def call(
+        self, routine: Routine, inputs: Sequence[Value], types: Sequence[Type], work: float = np.inf
+    ) -> list[Value]:
+        """It is folded only if told its `work`, which promises that it draws no random numbers."""
+        arrays = [v.data.astype(v.dtype, copy=False) for v in inputs if v.data is not None]
+        if len(arrays) == len(inputs) and work <= self._budget:
+            self._budget -= int(work)
+            folded = [np.array(y, order="C") for y in routine.call(arrays)]
+            return [Value(y.dtype, y.shape, data=y) for y in folded]
+        bundle, results = Value(OPAQUE), list(map(Value, types))
+        self._nodes.append(Node(routine, tuple(inputs), bundle, self.origin))
+        self._nodes += [Node(Result(i), (bundle,), y, self.origin) for i, y in enumerate(results)]
+        return results
 
     def graph(self, outputs: Sequence[Value]) -> Graph:
         return Graph((), tuple(self._inputs), tuple(outputs)).with_nodes(self._nodes)

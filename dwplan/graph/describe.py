@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from dwplan.graph.lowering import Label
+import numpy as np
+
+from dwplan.graph.lowering import Label, Lowered
+from dwplan.graph.runners import Runner
 from dwplan.graph.schedules import BatchSchedule
+from dwplan.graph.trace import ProgramRuns, Trace
 from dwplan.graph.values import Port
 from dwplan.planner.describe import fields, plural, size, table
+from dwplan.runtime.program import Context
 from dwplan.runtime.steps import LayersStep, NumpyStep, Step
 from dwplan.spec.slots import Shape
+
+_MOST_ROUNDS = 1000  # of loops, which made-up inputs might never end
+_HEADINGS = "step", "runs as (+ is fused)", "result"
 
 
 def describe(
     inputs: Sequence[tuple[Port, Shape]], outputs: Sequence[Port], schedule: BatchSchedule
 ) -> str:
-    lines = []
-    for port, shape in inputs:
-        lines += fields(input=f"{port}  {port.dtype} {shape}")
-    for port, shape in zip(outputs, schedule.output_shapes, strict=True):
-        lines += fields(output=f"{port}  {port.dtype} {shape}")
+    lines = _ports("input", inputs)
+    lines += _ports("output", zip(outputs, schedule.output_shapes, strict=True))
     first = schedule.parts[0]
     program, labels = first.lowered
     if (slices := sum(part.slices for part in schedule.parts)) > 1:
@@ -27,10 +32,46 @@ def describe(
     in_numpy = sum(isinstance(step, NumpyStep) for step in program.steps)
     steps = plural(len(labels), "step") + (f", {in_numpy} of them in NumPy," if in_numpy else "")
     lines += fields(program=f"{steps} over {size(program.arena_size)} of buffers")
-    rows = [("step", "runs as (+ is fused)", "result")]
-    for step, label in zip(program.steps, labels, strict=True):
-        rows += _rows(step, label)
-    return "\n".join(["Model", *lines, "", *table(rows, left=(0, 1, 2))])
+    return _text(lines, _program_rows(first.lowered))
+
+
+def describe_stages(
+    inputs: Sequence[tuple[Port, Shape]], outputs: Sequence[Port], runner: Runner, context: Context
+) -> str:
+    """Only a run tells the shapes that routines make, so it runs the model on ones."""
+    lines, trace = _ports("input", inputs), Trace(_MOST_ROUNDS)
+    ones = [np.ones(shape, port.dtype) for port, shape in inputs]
+    try:
+        results = runner.run(ones, context._replace(clocks=trace))
+    except ValueError as error:
+        lines += fields(stopped=str(error))
+    else:
+        lines += _ports("output", zip(outputs, [y.shape for y in results], strict=True))
+    rows, programs = [], 0
+    for entry in trace.entries.values():
+        if isinstance(entry, ProgramRuns):
+            rows += _program_rows(entry.lowered)
+            programs += 1
+        else:
+            rows.append((entry.title, entry.runs_as, "×".join(map(str, entry.shape))))
+    calls = plural(len(trace.entries) - programs, "call")
+    lines += fields(stages=f"{plural(programs, 'program')} and {calls}, for inputs of all ones")
+    return _text(lines, rows)
+
+
+def _ports(kind: str, ports: Iterable[tuple[Port, Shape]]) -> list[str]:
+    return [
+        line for port, shape in ports for line in fields(**{kind: f"{port}  {port.dtype} {shape}"})
+    ]
+
+
+def _text(lines: Sequence[str], rows: Sequence[tuple[str, str, str]]) -> str:
+    return "\n".join(["Model", *lines, "", *table([_HEADINGS, *rows], left=(0, 1, 2))])
+
+
+def _program_rows(lowered: Lowered) -> list[tuple[str, str, str]]:
+    steps = zip(lowered.program.steps, lowered.labels, strict=True)
+    return [row for step, label in steps for row in _rows(step, label)]
 
 
 def runners(step: Step) -> list[str]:

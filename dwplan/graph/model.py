@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan._kernels import default_threads
-from dwplan.graph.describe import describe
-from dwplan.graph.ops.op import channels_last as channels_last_order
-from dwplan.graph.passes import optimise
+from dwplan.graph.describe import describe, describe_stages
 from dwplan.graph.profile import Profile, profile
-from dwplan.graph.schedules import PROGRAMS_KEPT, BatchSchedule, Feed, Feeds, Scheduler
+from dwplan.graph.runners import Runner
+from dwplan.graph.schedules import Feed, Feeds
+from dwplan.graph.stages import runner_of
 from dwplan.graph.values import Graph, Port
 from dwplan.runtime.arena import Arenas
 from dwplan.runtime.program import Context
@@ -22,6 +21,14 @@ from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
 
 _ASSUMED_SIZE = 256  # of an image axis that `describe` is not told
+_VARIANTS_KEPT = 2
+
+
+class Defaults(NamedTuple):
+    """Constants that a caller may replace, by giving them as inputs."""
+
+    names: frozenset[str]
+    variant: Callable[[frozenset[str]], Model]  # the model in which those named are inputs
 
 
 class Model:
@@ -47,22 +54,21 @@ class Model:
 
     def __init__(
         self,
-        graph: Graph,
+        runner: Runner,
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         n_threads: int | None = None,
         metadata: Mapping[str, str] = {},
         arenas: Arenas | None = None,
+        defaults: Defaults | None = None,
     ) -> None:
         """Readers call `compile_graph` instead, which optimises the graph first."""
         self.inputs, self.outputs = list(inputs), list(outputs)
         self.n_threads, self.metadata = n_threads, dict(metadata)
-        self._graph, self._ports = graph, tuple(inputs)
+        self._runner, self._ports, self._defaults = runner, tuple(inputs), defaults
         self._context = Context(n_threads, arenas or Arenas())
         self._names = list(map(str, outputs))
-        self._scheduler = Scheduler(graph)
-        self._schedule = lru_cache(PROGRAMS_KEPT)(self._scheduler.schedule)
-        self._shaping = [value in self._scheduler.shaper.shaping for value in graph.inputs]
+        self._variant = lru_cache(_VARIANTS_KEPT)(defaults.variant) if defaults else None
 
     def run(self, inputs: Mapping[str, Any] | Any) -> dict[str, Array]:
         """Compute every output.
@@ -85,46 +91,26 @@ class Model:
         >>> model.run(np.float32([[-1, 0, 2]]))
         {'y': array([[0., 0., 2.]], dtype=float32)}
         """
+        if self._defaults and (variant := self._variant_for(inputs)):
+            return variant.run(inputs)
         arrays = list(map(_checked, self._ports, self._by_port(inputs, "arrays")))
-        return dict(zip(self._names, self._run_arrays(arrays), strict=True))
+        return dict(zip(self._names, self._runner.run(arrays, self._context), strict=True))
 
     __call__ = run
 
-    def _run_arrays(
-        self, arrays: Sequence[Array], channels_last: bool = False, context: Context | None = None
-    ) -> list[Array]:
+    def _run_arrays(self, arrays: Sequence[Array], channels_last: bool = False) -> list[Array]:
         """For readers, whose arrays are aligned and fit the ports.
 
         `channels_last` is the order of the outputs in memory.
         """
-        inputs, feeds = self._dense(arrays)
-        context = context or self._context
-        shapes, parts, sliced = self._schedule_for(feeds, channels_last)
-        if channels_last:
-            shapes = [(*shape[:1], *shape[2:], *shape[1:2]) for shape in shapes]
-        outputs = [np.empty(s, v.dtype) for s, v in zip(shapes, self._graph.outputs, strict=True)]
-        for (program, _), first, size, count in parts:
-            if not sliced:
-                program.run(inputs + outputs, context)
-                continue
-            flags = (*sliced, *[True] * len(outputs))
-            parts_of = [x[first:] if f else x for x, f in zip(inputs + outputs, flags, strict=True)]
-            steps = tuple(x[:size].nbytes if f else 0 for x, f in zip(parts_of, flags, strict=True))
-            program.run(parts_of, context, count, steps)
-        return [np.moveaxis(y, -1, 1) for y in outputs] if channels_last else outputs
+        return self._runner.run(arrays, self._context, channels_last)
 
-    def _dense(self, arrays: Sequence[Array]) -> tuple[list[Array], Feeds]:
-        inputs, feeds = [], []
-        for x, is_shaping in zip(arrays, self._shaping, strict=True):
-            dense, is_last = (x, False) if x.flags.c_contiguous else _dense(x)
-            inputs.append(dense)
-            feeds.append(Feed(x.shape, is_last, x.tobytes() if is_shaping else None))
-        return inputs, tuple(feeds)
-
-    def _schedule_for(self, feeds: Feeds, channels_last: bool = False) -> BatchSchedule:
-        is_batch = bool(feeds) and feeds[0].shape[:1] > (1,)
-        threads = min(self.n_threads or 2**31, default_threads()) if is_batch else 1
-        return self._schedule(feeds, channels_last, threads)
+    def _variant_for(self, given: Any) -> Model | None:
+        """The model that takes the defaults which `given` replaces, if it replaces any."""
+        if not (self._defaults and self._variant and isinstance(given, Mapping)):
+            return None
+        replaced = self._defaults.names.intersection(given)
+        return self._variant(replaced) if replaced else None
 
     def profile(self, inputs: Mapping[str, Any] | Any) -> Profile:
         """Run the model a few times, and time each step.
@@ -147,11 +133,10 @@ class Model:
         >>> [(row.step, row.share) for row in model.profile(np.ones((1, 3), np.float32)).rows]
         [('maximum', 1.0)]
         """
+        if variant := self._variant_for(inputs):
+            return variant.profile(inputs)
         arrays = list(map(_checked, self._ports, self._by_port(inputs, "arrays")))
-        return profile(
-            self._schedule_for(self._dense(arrays)[1]),
-            lambda clocks: self._run_arrays(arrays, context=self._context._replace(clocks=clocks)),
-        )
+        return profile(lambda trace: self._runner.run(arrays, self._context._replace(clocks=trace)))
 
     def keeps_images_apart(self, input_shapes: Mapping[str, Sequence[int]] | Sequence[int]) -> bool:
         """Whether each item of a batch is known to get the outputs that it would get alone.
@@ -171,9 +156,13 @@ class Model:
         >>> model.keeps_images_apart((8, 3))
         True
         """
-        return not any(self._shaping) and self._scheduler.keeps_images_apart(
-            self._feeds(input_shapes)
-        )
+        if any(self._runner.shaping):
+            return False
+        feeds = self._feeds(input_shapes)
+        compiled = self._runner.compiled_for(feeds)
+        if not compiled or any(compiled.shaping):
+            return False
+        return compiled.scheduler.keeps_images_apart(feeds)
 
     def describe(self, input_shapes: Mapping[str, Sequence[int]] | Sequence[int] = {}) -> str:
         """The steps that a run takes, and its memory.
@@ -193,12 +182,19 @@ class Model:
         """
         if not len(input_shapes):
             input_shapes = {port: _assumed_shape(port) for port in self._ports}
-        if any(self._shaping):
-            shaping = [port for port, flag in zip(self._ports, self._shaping, strict=True) if flag]
-            return f"{self!r}\nIts steps depend on the values of {shaping}."
+        if any(self._runner.shaping):
+            return self._depending_on(self._runner)
         feeds = self._feeds(input_shapes)
         inputs = [(port, feed.shape) for port, feed in zip(self._ports, feeds, strict=True)]
-        return describe(inputs, self.outputs, self._schedule_for(feeds))
+        if not (compiled := self._runner.compiled_for(feeds)):
+            return describe_stages(inputs, self.outputs, self._runner, self._context)
+        if any(compiled.shaping):
+            return self._depending_on(compiled)
+        return describe(inputs, self.outputs, compiled.schedule(feeds, self._context))
+
+    def _depending_on(self, runner: Runner) -> str:
+        shaping = [port for port, flag in zip(self._ports, runner.shaping, strict=True) if flag]
+        return f"{self!r}\nIts steps depend on the values of {shaping}. `profile` lists them."
 
     def _feeds(self, input_shapes: Any) -> Feeds:
         shapes = [arguments.shape("input_shapes", s) for s in self._by_port(input_shapes, "shapes")]
@@ -219,7 +215,8 @@ class Model:
         return [given[port] for port in ports]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._graph, self._ports, self.outputs, self.n_threads, self.metadata)
+        described = self._ports, self.outputs, self.n_threads, self.metadata
+        return Model, (self._runner, *described, None, self._defaults)
 
     def __repr__(self) -> str:
         return f"Model(inputs={self.inputs}, outputs={self.outputs})"
@@ -232,11 +229,11 @@ def compile_graph(
     n_threads: int | None = None,
     metadata: Mapping[str, str] = {},
     arenas: Arenas | None = None,
+    defaults: Defaults | None = None,
 ) -> Model:
     """Models that take turns may share their `arenas`."""
     inputs = [Port._of(n, v.dtype, v.shape) for n, v in zip(input_names, graph.inputs, strict=True)]
-    with np.errstate(all="ignore"):
-        return Model(optimise(graph), inputs, outputs, n_threads, metadata, arenas)
+    return Model(runner_of(graph), inputs, outputs, n_threads, metadata, arenas, defaults)
 
 
 def _checked(port: Port, value: Any) -> Array:
@@ -265,12 +262,6 @@ def _fits(shape: Shape, port: Port) -> bool:
         return True
     pairs = zip(port.shape, shape, strict=False)
     return len(shape) == len(port.shape) and all(a == b or isinstance(a, str) for a, b in pairs)
-
-
-def _dense(x: Array) -> tuple[Array, bool]:
-    """A contiguous array with the elements of `x`, and whether its channels were moved last."""
-    moved = x.transpose(channels_last_order(x.ndim))
-    return (moved, True) if moved.flags.c_contiguous else (x.copy(), False)
 
 
 def _assumed_shape(port: Port) -> Shape:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
@@ -12,11 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dwplan.graph.describe import runners
-from dwplan.graph.schedules import BatchSchedule
+from dwplan.graph.trace import ProgramRuns, RoutineCalls, Trace
 from dwplan.planner.describe import amount, fields, flops, plural, size, table
-from dwplan.runtime.program import Program
 from dwplan.runtime.steps import LayersStep, Step
-from dwplan.spec.arguments import Array
 
 _SECONDS = 0.2  # of runs, of which there are at least one and at most so many:
 _MOST_RUNS = 25
@@ -28,7 +27,7 @@ _BAR_HEIGHT, _LONGEST_BAR = 18, 300  # pixels
 class Row(NamedTuple):
     """One step, over the whole batch."""
 
-    number: int  # in its program
+    number: int  # in its program, or 0 for a call between programs
     step: str
     runs_as: str
     shape: tuple[int, ...]  # of its result, for one slice of the batch
@@ -109,38 +108,38 @@ class Profile:
         )
 
 
-def profile(
-    schedule: BatchSchedule, run: Callable[[Mapping[Program, Array] | None], object]
-) -> Profile:
-    """`run` runs the schedule once, and adds to the clocks that it is given."""
+def profile(run: Callable[[Trace | None], object]) -> Profile:
+    """`run` runs the model once, and adds to the trace that it is given."""
     run(None)  # warms the caches and the threads
-    programs = [part.lowered.program for part in schedule.parts]
     totals: list[float] = []
-    samples = []
+    samples = defaultdict(list)  # by program or routine
     while sum(totals) < _SECONDS and len(totals) < _MOST_RUNS:
-        clocks = {program: np.zeros(len(program.steps), np.int64) for program in programs}
-        start = time.perf_counter()
-        run(clocks)
+        trace, start = Trace(), time.perf_counter()
+        run(trace)
         totals.append(time.perf_counter() - start)
-        samples.append(np.concatenate(list(clocks.values())))
-    times = np.maximum(np.median(samples, axis=0), 1) / 1e9
-    timed = iter(zip(times.tolist(), (times / times.sum()).tolist(), strict=True))
+        for key, entry in trace.entries.items():
+            is_program = isinstance(entry, ProgramRuns)
+            samples[key].append(trace[entry.lowered.program] if is_program else [entry.nanoseconds])
     rows = [
-        Row(
-            number,
-            " + ".join(map(str, label.titles)),
-            "+".join(runners(step)),
-            label.shape,
-            *next(timed),
-            part.slices * _flops(step),
-            part.slices * _bytes(step),
-        )
-        for part in schedule.parts
-        for number, (step, label) in enumerate(
-            zip(part.lowered.program.steps, part.lowered.labels, strict=True)
-        )
+        row
+        for key, entry in trace.entries.items()
+        for row in _rows(entry, (np.maximum(np.median(samples[key], axis=0), 1) / 1e9).tolist())
     ]
+    seconds = sum(row.seconds for row in rows)
+    rows = [row._replace(share=row.seconds / seconds) for row in rows]
     return Profile(float(np.median(totals)), sorted(rows, key=lambda row: -row.seconds))
+
+
+def _rows(entry: ProgramRuns | RoutineCalls, seconds: list[float]) -> Iterator[Row]:
+    """Without their shares."""
+    if isinstance(entry, RoutineCalls):
+        yield Row(0, entry.title, entry.runs_as, entry.shape, seconds[0], 0, 0, entry.bytes)
+        return
+    (program, labels), count = entry.lowered, entry.count
+    for number, (step, label) in enumerate(zip(program.steps, labels, strict=True)):
+        title, runs_as = " + ".join(map(str, label.titles)), "+".join(runners(step))
+        work = count * _flops(step), count * _bytes(step)
+        yield Row(number, title, runs_as, label.shape, seconds[number], 0, *work)
 
 
 def _flops(step: Step) -> int:

@@ -84,7 +84,7 @@ class Scheduler:
             return False
         # A model that fixes its batch size may also have it written into its shapes.
         inputs = [value for value, flag in zip(graph.inputs, sliced, strict=True) if flag]
-        return batches.keeps_images_apart(graph, _sizes(self.shaper, feeds), inputs, batch)
+        return batches.keeps_images_apart(graph, sizes_for(self.shaper, feeds), inputs, batch)
 
     def _batch_of(self, feeds: Feeds) -> tuple[int, tuple[bool, ...]]:
         """The first input's first size, and the inputs that may share that axis."""
@@ -105,7 +105,7 @@ def _with_batch(feeds: Feeds, sliced: tuple[bool, ...], batch: int) -> Feeds:
     )
 
 
-def _sizes(shaper: Shaper, feeds: Feeds) -> Sizes:
+def sizes_for(shaper: Shaper, feeds: Feeds) -> Sizes:
     inputs: list[Tensor] = [
         Sized(shape) if elements is None else np.frombuffer(elements, value.dtype).reshape(shape)
         for (shape, _, elements), value in zip(feeds, shaper.graph.inputs, strict=True)
@@ -116,7 +116,7 @@ def _sizes(shaper: Shaper, feeds: Feeds) -> Sizes:
 def _lower(
     shaper: Shaper, lowerer: Lowerer, feeds: Feeds, last_outputs: bool
 ) -> tuple[Lowered, list[Shape]]:
-    sizes = _sizes(shaper, feeds)
+    sizes = sizes_for(shaper, feeds)
     lowered = lowerer.lower(sizes, [feed.is_channels_last for feed in feeds], last_outputs)
     return lowered, [sizes.tensors[value].shape for value in shaper.graph.outputs]
 
@@ -125,7 +125,7 @@ def _slicing(shaper: Shaper, feeds: Feeds) -> _Slicing | None:
     """How a batch of any size may be sliced, if at all."""
     graph = shaper.graph
     try:
-        sizes = _sizes(shaper, feeds)
+        sizes = sizes_for(shaper, feeds)
     except ValueError:  # a batch size is written into the model, or the whole batch fails too
         return None
     inputs = [value for value in graph.inputs if sizes.tensors[value].shape[:1] == (ANY_BATCH,)]

@@ -24,7 +24,8 @@ class Sizes(NamedTuple):
 
 
 class Shaper:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, wanted: Sequence[Value] = ()) -> None:
+        """The elements of the `wanted` values are worked out too."""
         self.graph = graph
         self._constants: dict[Value, Tensor] = {
             value: value.data
@@ -33,7 +34,7 @@ class Shaper:
             if value.data is not None
         }
         # The values whose elements, and not only their shapes, decide the shape of another.
-        self.shaping: set[Value] = set()
+        self.shaping: set[Value] = set(wanted)
         for node in reversed(graph.nodes):
             self.shaping.update(node.inputs[node.op.parameters])
             if node.output in self.shaping and not isinstance(node.op, ShapeOf):

@@ -6,9 +6,10 @@ import graphlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
+CONTROL_FLOW = frozenset(["If", "Loop", "Scan"])
 
 
 class Call(NamedTuple):
@@ -19,11 +20,39 @@ class Call(NamedTuple):
     outputs: list[str]
     attributes: dict[str, AttributeProto]
 
+    @property
+    def bodies(self) -> list[GraphProto]:
+        return [each.g for each in self.attributes.values() if each.type == AttributeProto.GRAPH]
+
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and the outer tensors that its bodies read."""
+        if self.operator not in CONTROL_FLOW:
+            return self.inputs
+        return self.inputs + [name for body in self.bodies for name in outer_names(body)]
+
     def __str__(self) -> str:
-        return f"{self.operator} node that makes {self.outputs[0]!r}"
+        return f"{self.operator} node that makes {next(filter(None, self.outputs))!r}"
 
 
-def read_calls(nodes: Iterable[NodeProto]) -> list[Call]:
+def live_calls(graph: GraphProto) -> tuple[list[Call], set[str]]:
+    """The nodes that an output depends on, in order, and the names of all that is read."""
+    used, live = {port.name for port in graph.output}, []
+    for call in reversed(_in_order(_read_calls(graph.node))):
+        if not used.isdisjoint(call.outputs):
+            used.update(call.reads)
+            used.discard("")
+            live.append(call)
+    return live[::-1], used
+
+
+def outer_names(body: GraphProto) -> list[str]:
+    calls, used = live_calls(body)
+    own = {each.name for each in (*body.input, *body.initializer)}
+    return sorted(used.difference(own, *(call.outputs for call in calls)), key=str)
+
+
+def _read_calls(nodes: Iterable[NodeProto]) -> list[Call]:
     return [
         Call(
             node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}",
@@ -35,11 +64,11 @@ def read_calls(nodes: Iterable[NodeProto]) -> list[Call]:
     ]
 
 
-def in_order(calls: list[Call]) -> list[Call]:
+def _in_order(calls: list[Call]) -> list[Call]:
     """The file's order if it is valid, since it tends to use each tensor while that is cached."""
     makers = {name: index for index, call in enumerate(calls) for name in call.outputs if name}
     needs = {
-        index: [makers[name] for name in call.inputs if name in makers]
+        index: [makers[name] for name in call.reads if name in makers]
         for index, call in enumerate(calls)
     }
     if all(earlier < index for index in needs for earlier in needs[index]):

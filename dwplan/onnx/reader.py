@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,22 +14,20 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import TensorProto, helper
 
 from dwplan.graph.builder import GraphBuilder
-from dwplan.graph.errors import UnsupportedModelError, blaming
-from dwplan.graph.model import Model, compile_graph
-from dwplan.graph.ops.op import Type, Value
+from dwplan.graph.errors import UnsupportedModelError
+from dwplan.graph.model import Defaults, Model, compile_graph
+from dwplan.graph.ops.op import Type
 from dwplan.graph.values import Port
-from dwplan.onnx.nodes import DEFAULT_DOMAINS, Call, in_order, read_calls
-from dwplan.onnx.operators import OPERATORS
-from dwplan.onnx.signatures import signature_of
+from dwplan.onnx.nodes import DEFAULT_DOMAINS, live_calls
+from dwplan.onnx.scopes import Scope
 from dwplan.onnx.support import unsupported
-from dwplan.onnx.tensors import attribute_value, read_tensor
 from dwplan.spec import arguments
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto
 
 
 def load(source: Source, n_threads: int | None = None) -> Model:
-    """Load a float convolutional network, of ONNX opset 9 or later.
+    """Load a model of ONNX opset 7 or later.
 
     Parameters
     ----------
@@ -61,8 +61,7 @@ def load(source: Source, n_threads: int | None = None) -> Model:
     title = path or "the model"
     try:
         model = _parse(path.read_bytes() if path else source)
-        with np.errstate(all="ignore"):
-            return _convert(model, path, n_threads)
+        return _convert(model, path, n_threads, is_borrowed=model is source)
     except UnsupportedModelError:
         raise
     except (DecodeError, ValueError) as error:
@@ -83,64 +82,50 @@ def _opset(model: onnx.ModelProto) -> int | None:
     return next((o.version for o in model.opset_import if o.domain in DEFAULT_DOMAINS), None)
 
 
-def _convert(model: onnx.ModelProto, path: Path | None, n_threads: int | None) -> Model:
-    graph, builder, opset, calls = (
-        model.graph,
-        GraphBuilder(),
-        _opset(model),
-        read_calls(model.graph.node),
-    )
-    used = {name for call in calls for name in call.inputs if name} | {p.name for p in graph.output}
+def _convert(
+    model: onnx.ModelProto,
+    path: Path | None,
+    n_threads: int | None,
+    replaced: frozenset[str] = frozenset(),
+    is_borrowed: bool = False,
+) -> Model:
+    """`replaced` are the initializers that the caller gives instead."""
+    if model.functions:
+        from onnx.inliner import inline_local_functions
+
+        try:
+            model = inline_local_functions(model, convert_version=True)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise ValueError(f"its functions cannot be inlined: {error}") from error
+    graph, builder, opset = model.graph, GraphBuilder(), _opset(model)
+    calls, used = live_calls(graph)
     if missing := sorted(set(unsupported(graph, calls, used, opset))):
         raise UnsupportedModelError(
             f"dwplan lacks what {path or 'the model'} needs: {'; '.join(missing)}"
         )
 
-    values = {t.name: builder.constant(read_tensor(t, path)) for t in graph.initializer}
-    inputs = [port for port in graph.input if port.name not in values]
-    made = [name for call in calls for name in call.outputs if name]
-    names = [*values, *(port.name for port in inputs), *made]
-    if len(set(names)) < len(names):
-        raise ValueError("two of its tensors have one name")
-    if undefined := used.difference(names):
-        raise ValueError(f"nothing makes the tensors {sorted(undefined, key=str)}")
-    values |= {port.name: builder.input(*_declared(port)) for port in inputs}
-    for call in in_order(calls):
-        if not used.isdisjoint(call.outputs):
-            builder.origin = str(call)
-            with blaming(builder.origin):
-                results = _translate(
-                    builder, call, list(map(values.get, call.inputs)), opset or 0, path
-                )
-            values.update(zip(call.outputs, results, strict=False))
-            values.pop("", None)
-
-    results = [values[port.name] for port in graph.output]
+    stored = {tensor.name for tensor in graph.initializer} - replaced
+    inputs = [port for port in graph.input if port.name not in stored]
+    given = [builder.input(*_declared(port)) for port in inputs]
+    input_names = [port.name for port in inputs]
+    with np.errstate(all="ignore"):
+        scope = Scope(builder, opset or 0, path)
+        results = scope.read(graph, list(zip(input_names, given, strict=True)), (calls, used))
     outputs = [
         Port._of(port.name, value.dtype, _declared(port)[1])
         for port, value in zip(graph.output, results, strict=True)
     ]
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    input_names = [port.name for port in inputs]
-    return compile_graph(builder.graph(results), input_names, outputs, n_threads, metadata)
 
-
-def _translate(
-    builder: GraphBuilder, call: Call, inputs: list[Value | None], opset: int, path: Path | None
-) -> list[Value]:
-    """It spells out what an old opset meant, so that no translation needs to know the opset."""
-    name, count = call.operator, len(call.outputs)
-    attributes = {key: attribute_value(value, path) for key, value in call.attributes.items()}
-    if name == "Upsample" or (name == "Resize" and opset < 11):
-        name, inputs = "Resize", [inputs[0], None, inputs[1]]
-        attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "legacy"}
-    elif name in ("Softmax", "LogSoftmax") and opset < 13:
-        attributes = {"axis": 1, "_onwards": True} | attributes
-    elif name == "Split" and attributes.setdefault("num_outputs", count) != count:
-        raise ValueError(f"num_outputs is not its {count} outputs")
-    signature_of(name).check(inputs, call.attributes)
-    results = OPERATORS[name](builder, *inputs, **attributes)
-    return results if isinstance(results, list) else [results]
+    # Before version 4 of the format, every initializer had to be listed as an input.
+    defaults = None
+    if len(inputs) < len(graph.input) and model.ir_version >= 4 and not replaced:
+        kept = copy.copy(model) if is_borrowed else model
+        variant = partial(_convert, kept, path and path.absolute(), n_threads)
+        defaults = Defaults(frozenset(stored.intersection(p.name for p in graph.input)), variant)
+    return compile_graph(
+        builder.graph(results), input_names, outputs, n_threads, metadata, defaults=defaults
+    )
 
 
 def _declared(port: onnx.ValueInfoProto) -> tuple[Type, tuple[int | str, ...] | None]:

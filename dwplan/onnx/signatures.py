@@ -37,7 +37,7 @@ class Signature(NamedTuple):
         if None in (inputs if self.is_variadic else inputs[: self.required]):
             raise ValueError("it leaves out an input that it needs")
         for name, attribute in attributes.items():
-            if attribute.type not in self.types[name]:
+            if name in self.types and attribute.type not in self.types[name]:
                 raise ValueError(f"its attribute {name} has the wrong type")
 
 

@@ -2,74 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 from onnx import TensorProto
 
-from dwplan.onnx.nodes import Call
+from dwplan.onnx import faults
+from dwplan.onnx.nodes import CONTROL_FLOW, Call, live_calls
 from dwplan.onnx.operators import OPERATORS
+from dwplan.onnx.opsets import RENAMED, RETIRED
 from dwplan.onnx.signatures import signature_of
 from dwplan.onnx.tensors import attribute_value
 
-_OLDEST_OPSET = 9
+_OLDEST_OPSET = 7
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 _TYPES = {getattr(TensorProto, name) for name in ("FLOAT16", "FLOAT", "DOUBLE", "BOOL", *_INTEGERS)}
+_MANY_OUTPUTS = ("Split", "GRU", "LSTM", "RNN", "TopK")  # whose translations give them all
 
 
 def unsupported(
     graph: onnx.GraphProto, calls: Sequence[Call], used: set[str], opset: int | None
 ) -> Iterator[str]:
-    """`used` are the tensors that anything reads."""
+    """`calls` and `used` are what `live_calls` gives."""
     newest = onnx.defs.onnx_opset_version()
     if opset is not None and not _OLDEST_OPSET <= opset <= newest:
         yield f"opset {opset} ({_OLDEST_OPSET} to {newest} are supported)"
-    if graph.sparse_initializer:
-        yield "sparse initializers"
-    ranks = {tensor.name: len(tensor.dims) for tensor in graph.initializer}
-    types = {tensor.data_type for tensor in graph.initializer}
+    types = set()
     for port in (*graph.input, *graph.output):
         kind = port.type.WhichOneof("value")
         if kind == "tensor_type":
             types.add(port.type.tensor_type.elem_type)
-            ranks.setdefault(port.name, len(port.type.tensor_type.shape.dim))
         elif kind:
             yield f"{kind.replace('_', ' ')} for {port.name!r}"
-    for call in calls:
-        yield from _unsupported_in_call(call, ranks, used)
-        if call.operator in ("Cast", "Constant", "ConstantOfShape"):
-            types.update(
-                [a.i if name == "to" else a.t.data_type for name, a in call.attributes.items()]
-            )
-    for code in types - _TYPES - {TensorProto.UNDEFINED}:
+    yield from unsupported_types(types)
+    yield from _unsupported_inside(graph, calls, used, min(max(opset or 0, 1), newest))
+
+
+def unsupported_types(codes: set[int]) -> Iterator[str]:
+    for code in codes - _TYPES - {TensorProto.UNDEFINED}:
         names = {code: name.lower() for name, code in TensorProto.DataType.items()}
         yield f"data type {names.get(code, code)}"
 
 
-def _unsupported_in_call(call: Call, ranks: Mapping[str, int], used: set[str]) -> Iterator[str]:
-    op, inputs, outputs, attributes = call
-    supported = "Resize" if op == "Upsample" else op
-    if supported not in OPERATORS:
+def gaps(call: Call, used: set[str]) -> Iterator[str]:
+    """Why dwplan's own translation cannot serve a node, which is then left to onnx's reference."""
+    op, _, outputs, attributes = call
+    if (translated := RENAMED.get(op, op)) not in OPERATORS:
         yield f"operator {op}"
         return
-    signature = signature_of(supported)
+    signature = signature_of(translated)
     for name, attribute in attributes.items():
         if name not in signature.types:
-            yield f"{op} attribute {name}"
+            yield from [f"{op} attribute {name}"] * ((op, name) not in RETIRED)
         elif name in signature.choices and attribute.type in signature.types[name]:
             value = attribute_value(attribute, None)
             yield from [f"{op} with {name}={value!r}"] * (value not in signature.choices[name])
-    if op in ("Conv", "ConvTranspose"):
-        kernel_rank = len(attributes["kernel_shape"].ints) if "kernel_shape" in attributes else 0
-        if max([kernel_rank, *[ranks.get(name, 0) - 2 for name in inputs]]) > 2:
-            yield f"{op} with more than 2 spatial axes"
-    if op == "AveragePool":  # ONNX's tests and ONNX Runtime divide the last window differently
-        settings = {
-            name: max([a.i, *(step - 1 for step in a.ints)]) for name, a in attributes.items()
-        }
-        if all(map(settings.get, ("dilations", "ceil_mode", "count_include_pad"))):
-            yield "AveragePool with dilations, ceil_mode and count_include_pad all at once"
-    if op == "BatchNormalization" and any(outputs[1:]):
-        yield "BatchNormalization with the outputs of training"
-    elif op != "Split" and not used.isdisjoint(outputs[1:]):
-        yield f"the second output of {op}"
+    if len(outputs) > 1 and op not in _MANY_OUTPUTS:
+        is_training = op == "BatchNormalization" and any(outputs[1:])
+        if is_training or not used.isdisjoint(outputs[1:]):
+            yield f"the second output of {op}"
+
+
+def _unsupported_inside(
+    graph: onnx.GraphProto, calls: Sequence[Call], used: set[str], opset: int
+) -> Iterator[str]:
+    if graph.sparse_initializer:
+        yield "sparse initializers"
+    types = {tensor.data_type for tensor in graph.initializer if tensor.name in used}
+    for call in calls:
+        op, attributes = call.operator, call.attributes
+        if op in CONTROL_FLOW:
+            yield from ["Scan of opset 8"] * (op == "Scan" and opset < 9)
+            for body in call.bodies:
+                yield from _unsupported_inside(body, *live_calls(body), opset)
+        elif any(gaps(call, used)):
+            yield from _unsupported_by_the_reference(call, opset)
+        if op in ("Cast", "Constant", "ConstantOfShape"):
+            types.update([a.i if name == "to" else a.t.data_type for name, a in attributes.items()])
+        elif (
+            op == "AveragePool"
+        ):  # ONNX's tests and ONNX Runtime divide the last window differently
+            settings = {
+                name: max([a.i, *(step - 1 for step in a.ints)]) for name, a in attributes.items()
+            }
+            if all(map(settings.get, ("dilations", "ceil_mode", "count_include_pad"))):
+                yield "AveragePool with dilations, ceil_mode and count_include_pad all at once"
+        elif op == "BatchNormalization" and "spatial" in attributes and not attributes["spatial"].i:
+            yield "BatchNormalization with spatial=0"
+    yield from unsupported_types(types)
+
+
+def _unsupported_by_the_reference(call: Call, opset: int) -> Iterator[str]:
+    op = call.operator
+    # Optional values are lists in the reference, and it runs bodies without the repairs.
+    if not isinstance(op, str) or not onnx.defs.has(op, opset) or "Optional" in op or call.bodies:
+        yield f"operator {op}"
+        return
+    known = onnx.defs.get_schema(op, opset).attributes
+    yield from (f"{op} attribute {name}" for name in call.attributes if name not in known)
+    yield from faults.refusals(call, opset)
