@@ -31,6 +31,7 @@ class Signature(NamedTuple):
     choices: dict[str, tuple[Any, ...]]  # of those attributes of which only some values run
     required: int  # inputs; a variadic operator requires all that it is given
     is_variadic: bool
+    gives_all_outputs: bool  # and not only the first
 
     def check(self, inputs: Sequence[object], attributes: Mapping[str, AttributeProto]) -> None:
         """The call itself finds too few or too many inputs."""
@@ -43,7 +44,8 @@ class Signature(NamedTuple):
 
 @cache
 def signature_of(operator: str) -> Signature:
-    _, *parameters = inspect.signature(OPERATORS[operator]).parameters.values()
+    signature = inspect.signature(OPERATORS[operator])
+    _, *parameters = signature.parameters.values()
     # A name with an underscore is for the reader, and not for files.
     hints = {p.name: p.annotation for p in parameters if not p.name.startswith("_")}
     return Signature(
@@ -51,6 +53,7 @@ def signature_of(operator: str) -> Signature:
         {name: get_args(hint) for name, hint in hints.items() if get_origin(hint) is Literal},
         sum(p.kind is p.POSITIONAL_OR_KEYWORD and p.default is p.empty for p in parameters),
         any(p.kind is p.VAR_POSITIONAL for p in parameters),
+        get_origin(signature.return_annotation) is list,
     )
 
 

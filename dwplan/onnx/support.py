@@ -17,7 +17,6 @@ from dwplan.onnx.tensors import attribute_value
 _OLDEST_OPSET = 7
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 _TYPES = {getattr(TensorProto, name) for name in ("FLOAT16", "FLOAT", "DOUBLE", "BOOL", *_INTEGERS)}
-_MANY_OUTPUTS = ("Split", "GRU", "LSTM", "RNN", "TopK")  # whose translations give them all
 
 
 def unsupported(
@@ -57,7 +56,7 @@ def gaps(call: Call, used: set[str]) -> Iterator[str]:
         elif name in signature.choices and attribute.type in signature.types[name]:
             value = attribute_value(attribute, None)
             yield from [f"{op} with {name}={value!r}"] * (value not in signature.choices[name])
-    if len(outputs) > 1 and op not in _MANY_OUTPUTS:
+    if len(outputs) > 1 and not signature.gives_all_outputs:
         is_training = op == "BatchNormalization" and any(outputs[1:])
         if is_training or not used.isdisjoint(outputs[1:]):
             yield f"the second output of {op}"
@@ -79,9 +78,7 @@ def _unsupported_inside(
             yield from _unsupported_by_the_reference(call, opset)
         if op in ("Cast", "Constant", "ConstantOfShape"):
             types.update([a.i if name == "to" else a.t.data_type for name, a in attributes.items()])
-        elif (
-            op == "AveragePool"
-        ):  # ONNX's tests and ONNX Runtime divide the last window differently
+        elif op == "AveragePool":  # ONNX's tests and ONNX Runtime disagree on its last window
             settings = {
                 name: max([a.i, *(step - 1 for step in a.ints)]) for name, a in attributes.items()
             }

@@ -85,14 +85,13 @@ def test_inputs_and_outputs_are_names_with_types(model):
 
 
 def test_all_that_is_missing_is_named_at_once():
-    net = Builder(opset=8)
-    y = net.Conv(net.LRN(net.Sinh("x"), size=3), net.values(1, 1, 2, 2, 2))
-    y = net.Resize(net.Relu(y, leak=1), coordinate_transformation_mode="tf_crop_and_resize")
+    net = Builder(opset=6)
+    y = net.Relu(net.Invented("x"), leak=1)
+    y = net.GRU(y, net.values(1, 3, 1), net.values(1, 3, 1), hidden_size=1, clip=1.0)
     y = net.Cast(net.Fused(y, domain="com.example"), to=onnx.TensorProto.BFLOAT16)
     with pytest.raises(UnsupportedModelError) as refusal:
-        load(net.model(*net.MaxPool(y, kernel_shape=[2], outputs=2)))
-    expected = "opset 8, LRN, Sinh, 2 spatial axes, leak, tf_crop_and_resize, com.example.Fused"
-    for name in *expected.split(", "), "bfloat16", "second output of MaxPool":
+        load(net.model(y))
+    for name in "opset 6", "Invented", "leak", "clip", "com.example.Fused", "bfloat16":
         assert name in str(refusal.value)
 
 

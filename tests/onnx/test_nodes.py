@@ -14,22 +14,17 @@ onnx = pytest.importorskip("onnx")
 from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 
 from dwplan.onnx import UnsupportedModelError, load  # noqa: E402
-from dwplan.onnx.operators import OPERATORS  # noqa: E402
 
-ONNX_OPERATORS = sorted(name for name in (*OPERATORS, "Upsample") if "." not in name)
-
-# All that may be refused in a model made only of supported operators.
+# All that may be refused.
 KNOWN_GAPS = (
     "data type",
     "sequence type",
     "optional type",
-    "opset",
-    "the second output of",
-    "training",
-    "ScatterND with reduction",
-    "tf_crop_and_resize",
+    "operator Optional",
+    "operator ai.onnx.",
+    "opset 1 ",
+    "Scan of opset 8",
     "ceil_mode and count_include_pad all at once",
-    "more than 2 spatial axes",
 )
 
 
@@ -38,14 +33,9 @@ def node_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
-    for case in cases:
-        if operators_of(case) == {"LayerNormalization"}:  # its other outputs are for training
-            del case.model.graph.output[1:]
-            case.data_sets = [(case.data_sets[0][0], case.data_sets[0][1][:1])]
-        if operators_of(case) <= {"And", "Not", "Or", "Xor"}:  # unchanged since very old opsets
-            case.model.opset_import[0].version = 9
     # These spell out log(1 + tiny) in float32, and expect what only LogSoftmax itself can give.
-    return [case for case in cases if not re.search("small_log_probability.*expanded", case.name)]
+    cases = [case for case in cases if not re.search("small_log_probability.*expanded", case.name)]
+    return [case for case in cases if "bernoulli" not in case.name]  # their results are random
 
 
 def operators_of(case):
@@ -80,30 +70,19 @@ def with_constants(case, count_left):
     return load(model), dict(inputs[:count_left])
 
 
-@pytest.mark.parametrize("operator", ONNX_OPERATORS)
-def test_supported_operator(operator):
+def test_each_is_right_or_refused_by_name():
     passed = 0
     for case in node_cases():
-        # A case with several operators belongs to the first of them in the alphabet.
-        if min(operators_of(case)) != operator or not operators_of(case) <= set(ONNX_OPERATORS):
-            continue
         try:
-            check(case, load(case.model), named_inputs(case))
+            model = load(case.model)
         except UnsupportedModelError as error:
             assert any(gap in str(error) for gap in KNOWN_GAPS), case.name
             continue
+        check(case, model, named_inputs(case))
         check(case, *with_constants(case, 1))
         check(case, *with_constants(case, 0))
         passed += 1
-    assert passed
-
-
-def test_every_other_operator_is_refused_by_name():
-    for case in node_cases():
-        if missing := operators_of(case) - set(ONNX_OPERATORS):
-            with pytest.raises(UnsupportedModelError) as refusal:
-                load(case.model)
-            assert all(name in str(refusal.value) for name in missing), case.name
+    assert passed >= 1600
 
 
 @pytest.mark.parametrize("operator", ["ConvInteger", "QLinearConv"])
