@@ -1,8 +1,9 @@
 """Fast, transparent depthwise and dilated convolution.
 
 `depthwise_conv` and `conv` run a layer in one call. `plan_depthwise_conv` and `plan_conv` make a
-`Plan` that runs it many times, and `fuse` joins plans. `dwplan.onnx`, `dwplan.torch` and
-`dwplan.opencl` are imported on first use. The examples in docstrings assume these imports:
+`Plan` that runs it many times, and `fuse` joins plans. `load` reads an ONNX or .tflite model.
+`dwplan.onnx`, `dwplan.torch` and `dwplan.opencl` are imported on first use. The examples in
+docstrings assume these imports:
 
 >>> import numpy as np
 >>> import dwplan
@@ -14,6 +15,7 @@ from types import ModuleType
 from dwplan._version import __version__ as __version__
 from dwplan.cpu import threads
 from dwplan.cpu.isa import show_config
+from dwplan.loading import load
 from dwplan.planner.views import reduced_view
 from dwplan.plans.blocks import fuse
 from dwplan.plans.functional import (
@@ -38,6 +40,7 @@ __all__ = [
     "fuse",
     "im2col",
     "indirection_table",
+    "load",
     "plan_conv",
     "plan_depthwise_conv",
     "quantize",

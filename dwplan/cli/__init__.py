@@ -32,11 +32,13 @@ def _parser() -> argparse.ArgumentParser:
 
     describe = commands.add_parser(
         "describe",
-        help="show how a layer or an ONNX model would run",
+        help="show how a layer or a model would run",
         epilog="example: dwplan describe --shape 1,33,33,960 --dilation 2 --padding same",
     )
     describe.set_defaults(command=_describe)
-    describe.add_argument("model", nargs="?", type=Path, help="an ONNX file; omit it for a layer")
+    describe.add_argument(
+        "model", nargs="?", type=Path, help="an ONNX or .tflite file; omit it for a layer"
+    )
     describe.add_argument("--shape", type=_sizes, help="of the input, such as 1,56,56,144")
     layer = describe.add_argument_group(
         "a layer, which is depthwise unless --groups says otherwise"
@@ -52,9 +54,9 @@ def _parser() -> argparse.ArgumentParser:
     layer.add_argument("--strategy")
     layer.add_argument("--dtype", choices=("float16", "float32", "float64"))
 
-    run = commands.add_parser("run", help="run an ONNX model over images and .npy files")
+    run = commands.add_parser("run", help="run a model over images and .npy files")
     run.set_defaults(command=_run)
-    run.add_argument("model", type=Path)
+    run.add_argument("model", type=Path, help="an ONNX or .tflite file")
     run.add_argument("inputs", type=Path, help="a folder, read with its subfolders, or one file")
     run.add_argument(
         "-o",
@@ -108,16 +110,15 @@ def _describe(arguments: argparse.Namespace) -> int:
     for name in ("kernel", "out_channels", "groups", *_LAYER_OPTIONS):
         if getattr(arguments, name) is not None:
             raise ValueError(f"--{name.replace('_', '-')} describes a layer, not a model")
-    from dwplan.onnx import load
-
-    print(load(arguments.model, arguments.threads).describe(arguments.shape or {}))
+    model = dwplan.load(arguments.model, n_threads=arguments.threads)
+    print(model.describe(arguments.shape or {}))
     return 0
 
 
 def _plan_layer(arguments: argparse.Namespace) -> dwplan.Plan:
     shape = arguments.shape
     if shape is None:
-        raise ValueError("describe needs an ONNX file, or --shape for a layer")
+        raise ValueError("describe needs a model, or --shape for a layer")
     options = {name: value for name in _LAYER_OPTIONS if (value := getattr(arguments, name))}
     layout = options.setdefault("layout", "NLC" if len(shape) == 3 else "NHWC")
     if len(shape) != len(layout):
@@ -147,12 +148,11 @@ def _run(arguments: argparse.Namespace) -> int:
         from dwplan.cli.inputs import ImageSettings
     except ImportError as error:
         raise ImportError(
-            "run needs the onnx extra: in a clone of dwplan, pip install '.[onnx]'"
+            "run needs the onnx or tflite extra: in a clone of dwplan, pip install '.[onnx]'"
         ) from error
-    from dwplan.onnx import load
 
     settings = ImageSettings(*(getattr(arguments, name) for name in ImageSettings._fields))
-    model = load(arguments.model, arguments.threads)
+    model = dwplan.load(arguments.model, n_threads=arguments.threads)
     done, skipped = run_folder(
         model, arguments.inputs, arguments.output, arguments.batch_size, settings
     )

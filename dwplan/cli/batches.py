@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from dwplan.cli.inputs import Item
-from dwplan.onnx import Model
+from dwplan.graph.model import Model
 from dwplan.spec.arguments import Array
 
 Outputs = dict[str, Array]

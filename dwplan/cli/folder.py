@@ -14,7 +14,7 @@ from dwplan.cli.batches import Batcher, Outputs
 from dwplan.cli.inputs import ImageSettings, Item, Reader
 from dwplan.cli.results import Results
 from dwplan.cli.search import Search
-from dwplan.onnx import Model
+from dwplan.graph.model import Model
 
 _NO_MORE_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 

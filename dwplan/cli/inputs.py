@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dwplan.cli.pictures import COLOUR_MODES, read_picture
-from dwplan.onnx import Port
+from dwplan.graph.values import Port
 from dwplan.spec.arguments import Array
 
 

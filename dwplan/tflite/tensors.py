@@ -1,0 +1,82 @@
+"""Tensors in the file's order of axes, (N, H, W, C), or in the graph's, (N, C, H, W).
+
+A transpose is free when it runs, but the passes do not see through one. So an image stays in the
+graph's order from layer to layer, and is turned back only for an operator that needs the file's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dwplan.graph.builder import GraphBuilder
+from dwplan.graph.errors import UnsupportedModelError
+from dwplan.graph.ops.op import Value, axis_of
+from dwplan.graph.ops.views import Transpose, Unsqueeze
+from dwplan.spec.arguments import Array
+from dwplan.spec.slots import Shape
+
+TO_IMAGE, TO_PLAIN = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+class Result(NamedTuple):
+    value: Value
+    is_image: bool = False  # its axes are in the graph's order
+
+
+class Tensor:
+    """A tensor of the file. Each order of its axes is made when it is first asked for."""
+
+    def __init__(
+        self, g: GraphBuilder, result: Result, declared: Shape, sizes: tuple[int | str, ...]
+    ) -> None:
+        """`sizes` are those that every run is known to have, or empty."""
+        value, self.is_image = result
+        self.rank = len(declared) if value.rank is None else value.rank
+        self.channels = declared[-1] if declared else 0
+        self.dtype, self.sizes = value.dtype, sizes
+        self._g, self._orders = g, {self.is_image: value}
+
+    @property
+    def value(self) -> Value:
+        """In the order that it was made in."""
+        return self._orders[self.is_image]
+
+    @property
+    def plain(self) -> Value:
+        if False not in self._orders:
+            self._orders[False] = self._g.add(Transpose(TO_PLAIN), self.value)
+        return self._orders[False]
+
+    @property
+    def image(self) -> Value:
+        """Missing axes are added in front, as broadcasting does."""
+        if True not in self._orders:
+            g, value = self._g, self.value
+            if self.rank < 4:
+                value = g.add(Unsqueeze(), value, g.constant(range(4 - self.rank), np.int64))
+            self._orders[True] = g.add(Transpose(TO_IMAGE), value)
+        return self._orders[True]
+
+    @property
+    def data(self) -> Array:
+        """Of an operand that has to be a constant."""
+        if (data := self.plain.data) is None:
+            raise UnsupportedModelError("its weights, axes or block sizes are not constants")
+        return data
+
+    def axis(self, axis: int) -> int:
+        """Where one of the file's axes is in `value`."""
+        return TO_PLAIN[axis_of(axis, 4)] if self.is_image else axis
+
+    def like(self, value: Value) -> Result:
+        """A result whose axes are in the order of `value`'s."""
+        return Result(value, self.is_image)
+
+
+def in_one_order(tensors: Sequence[Tensor]) -> tuple[list[Value], bool]:
+    """Their values, as images if any of them is one, and whether they are."""
+    are_images = any(x.is_image for x in tensors) and all(x.rank <= 4 for x in tensors)
+    return [x.image if are_images else x.plain for x in tensors], are_images
