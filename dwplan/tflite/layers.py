@@ -9,7 +9,7 @@ import numpy as np
 import tflite
 
 from dwplan.graph.errors import UnsupportedModelError
-from dwplan.graph.ops import movement, reductions, resize, views
+from dwplan.graph.ops import batch_blocks, indexing, movement, reductions, resize, views
 from dwplan.graph.ops.convolution import Filter
 from dwplan.graph.ops.op import Value, one_type
 from dwplan.graph.ops.pooling import Pool
@@ -17,7 +17,7 @@ from dwplan.graph.ops.products import MatMul
 from dwplan.graph.ops.slides import Slide
 from dwplan.spec.arguments import Array
 from dwplan.tflite.file import integers
-from dwplan.tflite.tensors import TO_IMAGE, Result, Tensor
+from dwplan.tflite.tensors import TO_IMAGE, TO_PLAIN, Result, Tensor
 from dwplan.tflite.translation import Site, translates
 
 _MEDIAPIPE_SAME = 1  # TfLitePadding, which is not the schema's numbering
@@ -48,15 +48,8 @@ def _slides(s: Site, kernel: Sequence[int], dilations: Sequence[int] = (1, 1)) -
     if not _is_same(s):
         return slides
     # At a stride of 1 the padding is the same for any size, and the passes can add to it.
-    return [
-        each._replace(same="after") if each.stride > 1 else Slide(*_padded_same(each))
-        for each in slides
-    ]
-
-
-def _padded_same(slide: Slide) -> tuple[int, int, int, int, int]:
-    padding = (slide.kernel - 1) * slide.dilation
-    return *slide[:3], padding // 2, padding - padding // 2
+    slides = [each._replace(same="after") for each in slides]
+    return [each if each.stride > 1 else Slide(*each.over(1)[1:], None) for each in slides]
 
 
 def _convolve(s: Site, x: Tensor, weights: Array, bias: Array | None, groups: int) -> Result:
@@ -140,7 +133,7 @@ def _transpose_conv(
     strides = s.options.StrideH(), s.options.StrideW()
     y = s.activated(_conv_transpose(s, x, weights, bias, strides, _is_same(s), sizes))
     if not sizes or "?" in sizes:  # this refuses a run that asks for other sizes than Keras's
-        wanted = s.g.add(movement.Gather(0), shape.plain, s.g.constant(TO_IMAGE))
+        wanted = s.g.add(indexing.Gather(0), shape.plain, s.ints(TO_IMAGE))
         y = s.g.add(views.Reshape(False), y, wanted)
     return Result(y, is_image=True)
 
@@ -165,10 +158,42 @@ def _pool(s: Site, x: Tensor) -> Result:
     ):
         # The passes know a squeeze-and-excitation gate by its reduction.
         reduce = reductions.Reduce("max" if is_max else "mean", default="pixels")
-        y = s.g.add(reduce, _image(x), s.g.constant((), np.int64))
+        y = s.g.add(reduce, _image(x), s.ints([]))
     else:
         y = s.g.add(Pool("max" if is_max else "mean", slides), _image(x))
     return Result(s.activated(y), is_image=True)
+
+
+@translates("DEPTH_TO_SPACE", options=tflite.DepthToSpaceOptions)
+@translates("SPACE_TO_DEPTH", options=tflite.SpaceToDepthOptions)
+def _depth_blocks(s: Site, x: Tensor) -> Result:
+    op = movement.DepthToSpace if s.call.operator == "DEPTH_TO_SPACE" else movement.SpaceToDepth
+    return Result(s.g.add(op(s.options.BlockSize()), _image(x)), is_image=True)
+
+
+@translates("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def _batch_blocks(s: Site, x: Tensor, block: Tensor, margins: Tensor) -> Result:
+    """The margins are padded before the move to the batch, and cropped after the move back."""
+    g, is_sequence = s.g, x.rank == 3
+    if block.data.shape != (x.rank - 2,) or block.data.min() < 1:
+        raise ValueError(f"blocks of {block.data} do not suit {x.rank} axes")
+    if is_sequence:  # (N, L, C) becomes an image of one row
+        y = g.add(views.Transpose(TO_IMAGE), g.add(views.Unsqueeze(), x.plain, s.ints([1])))
+    else:
+        y = _image(x)
+    (down, across), axes = [1, *block.data.tolist()][-2:], s.ints([3] if is_sequence else [2, 3])
+    if s.call.operator == "SPACE_TO_BATCH_ND":
+        y = g.add(movement.Pad("constant"), y, g.constant(0, x.dtype), s.pads(margins), axes)
+        y = g.add(batch_blocks.SpaceToBatch((down, across)), y)
+    else:
+        starts, crops = (g.add(indexing.Gather(1), margins.plain, s.ints(end)) for end in (0, 1))
+        is_whole, ends = g.apply("equal", crops, 0), g.apply("negative", crops)
+        ends = g.apply("where", is_whole, g.constant(2**31 - 1, crops.dtype), ends)
+        y = g.add(batch_blocks.BatchToSpace((down, across)), y)
+        y = g.add(views.Slice(), y, starts, ends, axes, s.ints([]))
+    if not is_sequence:
+        return Result(y, is_image=True)
+    return Result(g.add(views.Squeeze(), g.add(views.Transpose(TO_PLAIN), y), s.ints([1])))
 
 
 @translates("RESIZE_BILINEAR", options=tflite.ResizeBilinearOptions)

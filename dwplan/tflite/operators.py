@@ -9,7 +9,7 @@ import numpy as np
 import tflite
 
 from dwplan.graph.errors import UnsupportedModelError
-from dwplan.graph.ops import movement, reductions, views
+from dwplan.graph.ops import indexing, movement, reductions, views
 from dwplan.graph.ops.op import Value, axis_of, integers
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
@@ -127,9 +127,9 @@ def _reduce(s: Site, x: Tensor, axes: Tensor) -> Result:
     op = reductions.Reduce(_REDUCTIONS[s.call.operator], keeps_axes, default="none")
     # Without its channels, or without its pixels, an image has the same axes in either order.
     if x.is_image and (keeps_axes or 3 in listed or {1, 2} <= set(listed)):
-        y = s.g.add(op, x.value, _ints(s, [*map(x.axis, listed)]))
+        y = s.g.add(op, x.value, s.ints([*map(x.axis, listed)]))
         return Result(y, keeps_axes)
-    return Result(s.g.add(op, x.plain, _ints(s, listed)))
+    return Result(s.g.add(op, x.plain, s.ints(listed)))
 
 
 @translates("ARG_MAX")
@@ -148,22 +148,18 @@ def _softmax(s: Site, x: Tensor) -> Result:
 @translates("L2_NORMALIZATION", options=tflite.L2NormOptions)
 def _l2_normalization(s: Site, x: Tensor) -> Result:
     g, squares = s.g, s.g.apply("multiply", x.value, x.value)
-    norm = g.apply("sqrt", g.add(reductions.Reduce("sum"), squares, _ints(s, [x.axis(-1)])))
+    norm = g.apply("sqrt", g.add(reductions.Reduce("sum"), squares, s.ints([x.axis(-1)])))
     return x.like(s.activated(g.apply("divide", x.value, g.clamp(norm, 1e-6, None))))
 
 
 # Shapes and indices
 
 
-def _ints(s: Site, values: object) -> Value:
-    return s.g.constant(values, np.int64)
-
-
 @translates("SHAPE")
 def _shape(s: Site, x: Tensor) -> Result:
     shape = s.g.add(movement.ShapeOf(), x.value)
     if x.is_image:
-        shape = s.g.add(movement.Gather(0), shape, _ints(s, TO_PLAIN))
+        shape = s.g.add(indexing.Gather(0), shape, s.ints(TO_PLAIN))
     return Result(s.g.cast(shape, np.dtype(s.type)))
 
 
@@ -177,7 +173,7 @@ def _reshape(s: Site, x: Tensor, shape: Tensor | None = None) -> Result:
 
 @translates("SQUEEZE", options=tflite.SqueezeOptions)
 def _squeeze(s: Site, x: Tensor) -> Result:
-    axes = _ints(s, file.integers(s.options, "SqueezeDims"))
+    axes = s.ints(file.integers(s.options, "SqueezeDims"))
     return Result(s.g.add(views.Squeeze(), x.plain, axes))
 
 
@@ -215,16 +211,16 @@ def _concatenation(s: Site, *parts: Tensor) -> Result:
 @translates("PACK", options=tflite.PackOptions)
 def _pack(s: Site, *parts: Tensor) -> Result:
     axis = s.options.Axis()
-    slices = [s.g.add(views.Unsqueeze(), part.plain, _ints(s, [axis])) for part in parts]
+    slices = [s.g.add(views.Unsqueeze(), part.plain, s.ints([axis])) for part in parts]
     return Result(s.g.add(movement.Concat(axis), *slices))
 
 
 @translates("UNPACK", options=tflite.UnpackOptions)
 def _unpack(s: Site, x: Tensor) -> list[Result]:
     axis, count = s.options.Axis(), len(s.call.outputs)
-    sizes = _ints(s, [1] * count)
+    sizes = s.ints([1] * count)
     slices = (s.g.add(views.Split(axis, index, count), x.plain, sizes) for index in range(count))
-    return [Result(s.g.add(views.Squeeze(), each, _ints(s, [axis]))) for each in slices]
+    return [Result(s.g.add(views.Squeeze(), each, s.ints([axis]))) for each in slices]
 
 
 @dataclass(frozen=True)
@@ -244,7 +240,7 @@ def _parts(s: Site, x: Tensor, sizes: Value, axis: Tensor) -> list[Result]:
 
 @translates("SPLIT")
 def _split(s: Site, axis: Tensor, x: Tensor) -> list[Result]:
-    return _parts(s, x, _ints(s, ()), axis)
+    return _parts(s, x, s.ints(()), axis)
 
 
 @translates("SPLIT_V")
@@ -304,21 +300,20 @@ def _strided_slice(s: Site, x: Tensor, starts: Tensor, ends: Tensor, steps: Tens
         op = _StridedSlice(tuple(map(x.axis, axes)), *masks)
         return x.like(s.g.add(op, x.value, *parameters))
     y = s.g.add(_StridedSlice(tuple(axes), *masks), x.plain, *parameters)
-    return Result(s.g.add(views.Squeeze(), y, _ints(s, dropped)))
+    return Result(s.g.add(views.Squeeze(), y, s.ints(dropped)))
 
 
 @translates("GATHER", options=tflite.GatherOptions)
 def _gather(s: Site, x: Tensor, indices: Tensor) -> Result:
     if s.options.BatchDims():
         raise UnsupportedModelError("it has batch_dims")
-    return Result(s.g.add(movement.Gather(s.options.Axis()), x.plain, indices.plain))
+    return Result(s.g.add(indexing.Gather(s.options.Axis()), x.plain, indices.plain))
 
 
 def _padded(s: Site, x: Tensor, widths: Tensor, mode: movement.PadMode, value: Value) -> Result:
-    """`widths` has a row for each axis. An image is padded as one, for a layer to absorb."""
-    is_image = x.rank == 4
-    pads = s.g.reshape(s.g.add(views.Transpose((1, 0)), widths.plain), [-1])
-    axes = _ints(s, TO_PLAIN if is_image else ())
+    """An image is padded in the graph's order of axes, so that a layer can absorb the padding."""
+    is_image, pads = x.rank == 4, s.pads(widths)
+    axes = s.ints(TO_PLAIN if is_image else ())
     y = s.g.add(movement.Pad(mode), x.image if is_image else x.plain, value, pads, axes)
     return Result(y, is_image)
 

@@ -9,13 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import tflite
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops.op import Value
+from dwplan.graph.ops.views import Transpose
 from dwplan.tflite.file import Call
-from dwplan.tflite.tensors import Result
+from dwplan.tflite.tensors import Result, Tensor
 
 _ACTIVATIONS = tflite.ActivationFunctionType
 CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
@@ -30,6 +32,13 @@ class Site(NamedTuple):
     options: Any  # of the class that the translation asked for
     type: str  # that the file gives the first result
     sizes: tuple[int | str, ...]  # of that result, as in `Tensor`
+
+    def ints(self, values: object) -> Value:
+        return self.g.constant(values, np.int64)
+
+    def pads(self, widths: Tensor) -> Value:
+        """A row of (before, after) for each axis, as all the befores and then all the afters."""
+        return self.g.reshape(self.g.add(Transpose((1, 0)), widths.plain), [-1])
 
     def activated(self, y: Value) -> Value:
         code = self.options.FusedActivationFunction()

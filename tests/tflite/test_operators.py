@@ -76,6 +76,8 @@ for corners, centres in (False, False), (True, False), (False, True):
         operator = "RESIZE_BILINEAR" if "Bi" in name else "RESIZE_NEAREST_NEIGHBOR"
         for size in ints(13, 20), ints(4, 7):
             case(operator, X, size, options=name, AlignCorners=corners, HalfPixelCenters=centres)
+case("SPACE_TO_BATCH_ND", X, ints(2, 3), ints([1, 0], [0, 2]))
+case("BATCH_TO_SPACE_ND", X, ints(2, 1), ints([1, 0], [0, 2]))
 case("FULLY_CONNECTED", X, weights(5, 60), weights(5), options="FullyConnected", **RELU6)
 case("FULLY_CONNECTED", X, weights(5, 6), -1, options="FullyConnected", KeepNumDims=True)
 case("BATCH_MATMUL", X, X, options="BatchMatMul", AdjX=True)
@@ -122,7 +124,7 @@ def test_an_operator_agrees_with_litert(operator, inputs, details):
 
 
 def test_every_operator_has_a_case():
-    elsewhere = {"DEQUANTIZE", "Convolution2DTransposeBias"}
+    elsewhere = {"DEQUANTIZE", "Convolution2DTransposeBias", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
     assert {each.id for each in CASES} | elsewhere == set(OPERATORS)
 
 
@@ -135,3 +137,11 @@ def test_mediapipe_has_its_own_transposed_convolution(padding, kernel):
     x = net.input(1, 5, 6, 4)
     y = net.add("Convolution2DTransposeBias", x, *operands, shape=shape, options=options)
     assert_agrees(net.file(y))
+
+
+def test_blocks_move_between_pixels_and_channels():
+    net = Network()
+    deep = net.add("SPACE_TO_DEPTH", net.input(2, 6, 9, 4), options="SpaceToDepth", BlockSize=3)
+    assert_agrees(
+        net.file(deep, net.add("DEPTH_TO_SPACE", deep, options="DepthToSpace", BlockSize=2))
+    )

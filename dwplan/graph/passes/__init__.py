@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dwplan.graph.passes.chains import link_chains
+from dwplan.graph.passes.dilation import recognise_dilation
 from dwplan.graph.passes.expressions import fuse_elementwise
 from dwplan.graph.passes.folding import absorb_padding, fold_into_filters
 from dwplan.graph.passes.gates import absorb_gates
@@ -10,6 +11,7 @@ from dwplan.graph.passes.heads import stack_heads
 from dwplan.graph.values import Graph
 
 PASSES = (
+    recognise_dilation,
     absorb_padding,
     fuse_elementwise,
     fold_into_filters,

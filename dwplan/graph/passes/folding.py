@@ -31,21 +31,31 @@ def absorb_padding(graph: Graph) -> Graph:
     )
 
 
+def zero_padding(pad: Node, axes: Sequence[int]) -> list[tuple[int, int]]:
+    """The widths for each spatial axis of a Pad that a layer can absorb, or else nothing.
+
+    `axes` are where the layer's batch, channels and spatial axes are in the padded tensor.
+    """
+    value, pads, listed = (each.data for each in pad.inputs[1:])
+    if value is None or pads is None or listed is None or value.size != 1 or value.any():
+        return []
+    try:
+        widths = Pad.widths(len(axes), pads, listed)
+    except ValueError:  # the Pad's own shape rule will say what is wrong
+        return []
+    widths = [widths[axis] for axis in axes]
+    return [] if np.any(widths[:2]) or np.min(widths) < 0 else widths[2:]
+
+
 def _with_padding(node: Node, pad: Node) -> Node:
-    layer, (value, pads, axes) = filter_of(node), (each.data for each in pad.inputs[1:])
-    if value is None or pads is None or axes is None or value.size != 1 or value.any():
-        return node
+    layer = filter_of(node)
     if not layer.slides or layer.padding_mode != "zeros" or any(s.same for s in layer.slides):
         return node
-    try:
-        widths = Pad.widths(len(layer.slides) + 2, pads, axes)
-    except ValueError:  # the Pad's own shape rule will say what is wrong
-        return node
-    if np.any(widths[:2]) or np.min(widths) < 0:
+    if not (widths := zero_padding(pad, range(len(layer.slides) + 2))):
         return node
     slides = tuple(
         slide._replace(before=slide.before + before, after=slide.after + after)
-        for slide, (before, after) in zip(layer.slides, widths[2:], strict=True)
+        for slide, (before, after) in zip(layer.slides, widths, strict=True)
     )
     return replace(node, op=Convolution((replace(layer, slides=slides),)), inputs=pad.inputs[:1])
 
