@@ -99,7 +99,7 @@ def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description="Race dwplan against other libraries and against the hardware's floor.",
-        epilog="suites:\n" + "\n".join(f"  {name:14}{title}" for name, title in titles.items()),
+        epilog="suites:\n" + "\n".join(f"  {name:17}{title}" for name, title in titles.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument

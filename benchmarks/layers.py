@@ -27,6 +27,8 @@ class Layer:
     stride: tuple[int, int]
     dilation: tuple[int, int]
     padding: tuple[int, int, int, int]  # top, bottom, left, right
+    transposed: bool = False  # its padding is then cropped from its output
+    output_padding: tuple[int, int] = (0, 0)
     # Read only by the suites that let each layer choose.
     layout: str = "NHWC"
     dtype: str = "float32"
@@ -70,7 +72,13 @@ class Layer:
         size = (self.h, self.w)[axis]
         before, after = self.pad_pairs[axis]
         taps = np.arange(self.kernel[axis]) * self.dilation[axis]
-        positions = np.arange(-before, size + after - taps[-1], self.stride[axis])[:, None] + taps
+        stride = self.stride[axis]
+        if self.transposed:
+            end = (size - 1) * stride + taps[-1] + 1 - after + self.output_padding[axis]
+            positions, between = np.divmod(np.arange(before, end)[:, None] - taps, stride)
+            positions[between > 0] = -1
+        else:
+            positions = np.arange(-before, size + after - taps[-1], stride)[:, None] + taps
         return np.where((positions >= 0) & (positions < size), positions, -1)
 
 

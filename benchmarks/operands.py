@@ -34,6 +34,12 @@ class Operands:
     scales: Scales | None = None
 
 
+def inputs_first(weights: Array, groups: int) -> Array:
+    """OIHW weights as a transposed layer takes them: (C, out / groups, kh, kw)."""
+    grouped = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+    return grouped.reshape(-1, *grouped.shape[2:]).copy()
+
+
 def to_layout(nhwc: Array, layout: str) -> Array:
     return nhwc if layout == "NHWC" else nhwc.transpose(0, 3, 1, 2)
 

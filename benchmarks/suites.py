@@ -27,6 +27,7 @@ class Suite:
 
     def listed_layers(self) -> list[Layer]:
         layers = load_layers() + load_layers("slow_layers.json")
+        layers += load_layers("transposed_layers.json")
         return [layer for layer in layers if layer.family in self.families]
 
     def lineup(self, layer: Layer, threads: int) -> Lineup:
@@ -36,7 +37,9 @@ class Suite:
             dwplan,
             floor=replace(dwplan, engine="floor", layout="NHWC"),
             float32=None if self.dtype in (None, "float32") else replace(dwplan, dtype="float32"),
-            peers=_peers_of(dwplan),
+            peers=[
+                p for p in _peers_of(dwplan) if not (layer.transposed and p.engine == "xnnpack")
+            ],
         )
 
 
@@ -63,6 +66,7 @@ def _peers_of(dwplan: Contender) -> list[Contender]:
 
 
 _DENSE = ("dense",)
+_TRANSPOSED = ("transposed-depthwise", "transposed-dense")
 
 SUITES = {
     "nhwc": Suite("Depthwise, float32, NHWC"),
@@ -75,6 +79,8 @@ SUITES = {
     "dense": Suite("Dense, float32", _DENSE),
     "dense-int8": Suite("Dense, int8", _DENSE, dtype="int8"),
     "dense-uint8": Suite("Dense, uint8", _DENSE, dtype="uint8"),
+    "transposed": Suite("Transposed, float32, NHWC", _TRANSPOSED),
+    "transposed-nchw": Suite("Transposed, float32, NCHW", _TRANSPOSED, layout="NCHW"),
     "im2col": Suite("im2col, NHWC", _DENSE, operation="im2col"),
     "im2col-nchw": Suite("im2col, NCHW", _DENSE, layout="NCHW", operation="im2col"),
     "slow": Suite("Shapes reported slow elsewhere", ("slow",), layout=None, dtype=None),

@@ -86,6 +86,10 @@ def _suits_winograd(layer: Layer) -> bool:
 _NARROW_TYPE = slowdown("over_float32", mean=1.15, worst=1.6)
 _8_BIT = [speedup("all", 2, 2.5, worst=0.95), _NARROW_TYPE]
 _IM2COL = [slowdown("over_floor", mean=1.3, worst=1.3)]
+_TRANSPOSED = [
+    family_speedup(["transposed-depthwise"], 3),
+    family_speedup(["transposed-dense"], 1.2),
+]
 _ABOUT_THE_SAME = 1.25
 
 TARGETS: dict[str, list[Target]] = {
@@ -108,6 +112,8 @@ TARGETS: dict[str, list[Target]] = {
     ],
     "dense-int8": [_level_with_onnxruntime],
     "dense-uint8": [_level_with_onnxruntime],
+    "transposed": _TRANSPOSED,
+    "transposed-nchw": _TRANSPOSED,
     "im2col": _IM2COL,
     "im2col-nchw": _IM2COL,
     "slow": [

@@ -27,6 +27,7 @@ from dwplan.plans.functional import (
     validate,
 )
 from dwplan.plans.plan import Plan
+from dwplan.plans.transposed import conv_transpose, plan_conv_transpose
 from dwplan.plans.unfold import im2col, indirection_table
 from dwplan.spec.quantization import Quantization, dequantize, quantize
 
@@ -35,6 +36,7 @@ __all__ = [
     "Quantization",
     "Status",
     "conv",
+    "conv_transpose",
     "depthwise_conv",
     "dequantize",
     "fuse",
@@ -42,6 +44,7 @@ __all__ = [
     "indirection_table",
     "load",
     "plan_conv",
+    "plan_conv_transpose",
     "plan_depthwise_conv",
     "quantize",
     "reduced_view",

@@ -92,3 +92,11 @@ class ProgramExecutor:
         slice_steps: tuple[int, ...],
         context: Any,
     ) -> None: ...
+
+def run_phases(
+    phases: list[tuple[Executor, tuple[Array, ...], Array, Array]],
+    epilogues: tuple[bytes | None, ...],
+    turns: int,
+    n_threads: int | None,
+) -> None: ...
+def aligned_array(shape: tuple[int, ...], dtype: np.dtype[Any], x: Array) -> Array: ...

@@ -74,6 +74,7 @@ include "_threads.pxi"
 include "_windows.pxi"
 include "_tables.pxi"
 include "_program.pxi"
+include "_phases.pxi"
 
 openmp_version = OPENMP_VERSION
 cpu_words = {  # cpu/features.py knows their bits

@@ -8,7 +8,7 @@ import numpy as np
 import dwplan
 from benchmarks.engines import Contender, Runner
 from benchmarks.layers import Layer
-from benchmarks.operands import Array, Operands, make_operands, to_nhwc
+from benchmarks.operands import Array, Operands, inputs_first, make_operands, to_nhwc
 
 
 def geometry(layer: Layer, layout: str = "NHWC") -> dict[str, Any]:
@@ -31,9 +31,13 @@ def make_plan(
             weights=(scales.weights, 0),
             output=(scales.output, scales.zero_point),
         )
-    return dwplan.plan_conv(
+    plan, weights = dwplan.plan_conv, operands.weights
+    if layer.transposed:
+        plan = partial(dwplan.plan_conv_transpose, output_padding=layer.output_padding)
+        weights = inputs_first(weights, layer.groups)
+    return plan(
         operands.x.shape,
-        operands.weights,
+        weights,
         operands.bias,
         groups=layer.groups,
         dtype=operands.x.dtype,

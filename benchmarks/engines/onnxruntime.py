@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from benchmarks.engines import Contender, Runner
 from benchmarks.layers import Layer
-from benchmarks.operands import Array, Operands, make_operands, to_layout, to_nhwc
+from benchmarks.operands import Array, Operands, inputs_first, make_operands, to_layout, to_nhwc
 
 ort.disable_telemetry_events()
 
@@ -40,6 +40,10 @@ def prepare(layer: Layer, contender: Contender) -> Runner:
 
 def _build_model(layer: Layer, operands: Operands, layout: str) -> onnx.ModelProto:
     constants = {"weights": operands.weights, "bias": operands.bias}
+    operator, extras = "Conv", {}
+    if layer.transposed:
+        operator, extras = "ConvTranspose", {"output_padding": layer.output_padding}
+        constants["weights"] = inputs_first(operands.weights, layer.groups)
     if scales := operands.scales:
         zero_point = np.array(scales.zero_point, operands.x.dtype)
         constants = {
@@ -55,7 +59,7 @@ def _build_model(layer: Layer, operands: Operands, layout: str) -> onnx.ModelPro
     source, target = ("x", "y") if layout == "NCHW" else ("x_nchw", "y_nchw")
     nodes = [
         helper.make_node(
-            "QLinearConv" if scales else "Conv",
+            "QLinearConv" if scales else operator,
             [source, *constants],
             [target],
             group=layer.groups,
@@ -63,6 +67,7 @@ def _build_model(layer: Layer, operands: Operands, layout: str) -> onnx.ModelPro
             strides=layer.stride,
             dilations=layer.dilation,
             pads=layer.padding[0::2] + layer.padding[1::2],
+            **extras,
         )
     ]
     if layout == "NHWC":  # the optimiser folds these into its channels-last operators

@@ -8,7 +8,7 @@ from openvino.preprocess import PrePostProcessor
 
 from benchmarks.engines import Contender, Runner
 from benchmarks.layers import Layer
-from benchmarks.operands import Array, Operands, make_operands, to_nhwc
+from benchmarks.operands import Array, Operands, inputs_first, make_operands, to_nhwc
 
 _core = cache(ov.Core)
 
@@ -34,7 +34,9 @@ def prepare(layer: Layer, contender: Contender) -> Runner:
 def _build_model(layer: Layer, operands: Operands, layout: str) -> ov.Model:
     x = ops.parameter([layer.n, layer.c, layer.h, layer.w], ov.Type.f32)
     geometry = layer.stride, layer.padding[0::2], layer.padding[1::2], layer.dilation
-    if layer.groups == 1:
+    if layer.transposed:
+        y = _transposed(x, layer, inputs_first(operands.weights, layer.groups))
+    elif layer.groups == 1:
         y = ops.convolution(x, operands.weights, *geometry)
     else:
         grouped = operands.weights.reshape(layer.groups, -1, *layer.weights_shape[1:])
@@ -46,3 +48,17 @@ def _build_model(layer: Layer, operands: Operands, layout: str) -> ov.Model:
         port.model().set_layout(ov.Layout("NCHW"))
         port.tensor().set_layout(ov.Layout(layout))
     return processor.build()
+
+
+def _transposed(x: ov.Node, layer: Layer, weights: Array) -> ov.Node:
+    geometry = {
+        "strides": layer.stride,
+        "pads_begin": layer.padding[0::2],
+        "pads_end": layer.padding[1::2],
+        "dilations": layer.dilation,
+        "output_padding": layer.output_padding,
+    }
+    if layer.groups == 1:
+        return ops.convolution_backprop_data(x, weights, **geometry)
+    grouped = weights.reshape(layer.groups, -1, *weights.shape[1:])
+    return ops.group_convolution_backprop_data(x, grouped, **geometry)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from dwplan.planner import strategies
 from dwplan.planner.offer import Offer
+from dwplan.planner.phases import Phase
 from dwplan.planner.schedule import Layer, Schedule
 from dwplan.planner.tiles import input_taps
 from dwplan.planner.views import axis_view, phase_count
 from dwplan.planner.windows import Window
 from dwplan.spec.problem import Axis, Problem
+from dwplan.spec.transposed import TransposedProblem
 
 _MOST_ROWS = 4  # of views per axis; windows and layers get twice as many
 _AXIS_NAMES = ("rows", "columns", "channels")
@@ -80,6 +83,13 @@ def title(problem: Problem) -> str:
     if problem.activation != type(problem.activation)():
         parts.append(str(problem.activation))
     return ", ".join(parts + ["quantized"] * (problem.quantization is not None))
+
+
+def transposed_title(problem: TransposedProblem) -> str:
+    """Its padding is what it crops."""
+    return title(
+        replace(problem.pointwise, rows=Axis(*problem.rows), columns=Axis(*problem.columns))
+    )
 
 
 def flops(problem: Problem) -> int:
@@ -171,6 +181,20 @@ def _view_row(name: str, axis: Axis, phase: int | None) -> Sequence[object]:
     view = axis_view(axis, phase)
     padding = f"{view.pad_before}, {view.pad_after}"
     return name, phase, view.out_size, view.in_size, view.start, axis.dilation, padding
+
+
+def phases(layers: Mapping[Phase, Layer], spatial_axes: int) -> list[str]:
+    """Those of a transposed layer."""
+    rows: list[Sequence[object]] = []
+    for phase, layer in layers.items():
+        outputs = "×".join(str(len(axis.outputs)) for axis in phase[2 - spatial_axes :])
+        what = title(layer.problem) if phase.has_taps else "fills the result first"
+        rows.append((phase.name(spatial_axes), outputs, what, layer.name))
+    shown = [
+        ("...", "", "", "") if i is None else rows[i] for i in _some(len(rows), 4 * _MOST_ROWS)
+    ]
+    heading = f"{plural(len(rows), 'phase')}, each a convolution of stride 1"
+    return ["", heading, *table([("", "outputs", "layer", "strategy"), *shown], (0, 2, 3))]
 
 
 def windows(shares: Sequence[Window], schedule: Schedule) -> list[str]:

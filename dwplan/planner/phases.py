@@ -14,9 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dwplan.planner.target import LEVEL_2_CACHE
+from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Axis
 from dwplan.spec.transposed import TransposedAxis
+
+MOST_STACKED = 48  # output channels. Wider layers fill their register tiles phase by phase
+TURN_BYTES = LEVEL_2_CACHE // 2
 
 
 class AxisPhase(NamedTuple):
@@ -26,6 +31,7 @@ class AxisPhase(NamedTuple):
     inputs: range
     taps: range  # of the whole kernel, in the order of the inputs that they read
     axis: Axis
+    stacked: int = 1  # so many adjacent phases, which read the same inputs, run as more channels
 
 
 class Phase(NamedTuple):
@@ -42,23 +48,32 @@ class Phase(NamedTuple):
         """Its part of (outputs, inputs per group, kh, kw)."""
         if not self.has_taps:
             return np.zeros((len(whole), 1, 1, 1), whole.dtype)
-        return whole[:, :, as_slice(self.rows.taps), as_slice(self.columns.taps)].copy()
+        rows, taps = whole[:, :, as_slice(self.rows.taps)], np.array(self.columns.taps)
+        return np.concatenate([rows[..., taps + index] for index in range(self.columns.stacked)])
+
+    def name(self, spatial_axes: int) -> str:
+        """Its first output along each axis."""
+        if not self.has_taps:
+            return "bias"
+        row, column, stacked = self.rows.outputs[0], self.columns.outputs[0], self.columns.stacked
+        columns = f"{column}–{column + stacked - 1}" if stacked > 1 else str(column)
+        return f"phase {row},{columns}" if spatial_axes == 2 else f"phase {columns}"
 
 
 def as_slice(indices: range) -> slice:
     return slice(indices.start, None if indices.stop < 0 else indices.stop, indices.step)
 
 
-def axis_phases(axis: TransposedAxis) -> list[AxisPhase]:
-    """Those phases that read any input."""
+def axis_phases(axis: TransposedAxis, start: int, stop: int) -> list[AxisPhase]:
+    """Those phases of outputs [start, stop) that read any input."""
     size, kernel, stride, dilation, crop, _ = axis
     common = math.gcd(stride, dilation)
     tap_step, input_step = stride // common, dilation // common
     phases = []
     for last in range(max(kernel - tap_step, 0), kernel):
         taps = range(last, -1, -tap_step)
-        before, phase = divmod(last * dilation - crop, stride)
-        outputs = range(phase, axis.out_size, stride)
+        before, phase = divmod(last * dilation - crop - start, stride)
+        outputs = range(start + phase, stop, stride)
         end = len(outputs) + (len(taps) - 1) * input_step - before
         inputs = range(max(-before, 0), min(end, size))
         if outputs and inputs:
@@ -71,25 +86,46 @@ def axis_phases(axis: TransposedAxis) -> list[AxisPhase]:
     return sorted(phases, key=lambda phase: phase.outputs.start)
 
 
+def stacks(columns: TransposedAxis, out_channels: int, groups: int) -> bool:
+    """Whether the phases of a row run as one layer. Its output pixels must then be adjacent."""
+    have_equal_taps = columns.dilation == 1 < columns.stride and not columns.kernel % columns.stride
+    return have_equal_taps and groups == 1 and out_channels <= MOST_STACKED
+
+
+def _stacked_phases(axis: TransposedAxis) -> list[AxisPhase]:
+    """Blocks of `stride` outputs read the same inputs. Those cut by a crop run phase by phase."""
+    start = min(-axis.crop_before % axis.stride, axis.out_size)
+    stop = axis.out_size - (axis.out_size - start) % axis.stride
+    blocks = [first._replace(stacked=axis.stride) for first in axis_phases(axis, start, stop)[:1]]
+    return [*blocks, *axis_phases(axis, 0, start), *axis_phases(axis, stop, axis.out_size)]
+
+
 @lru_cache(maxsize=256)
-def layer_phases(rows: TransposedAxis, columns: TransposedAxis) -> tuple[Phase, ...]:
+def layer_phases(rows: TransposedAxis, columns: TransposedAxis, stack: bool) -> tuple[Phase, ...]:
     """In the order in which they must run.
 
     There may be far more phases without taps than with, so one first fills the whole output.
     """
-    phases = list(map(Phase._make, product(axis_phases(rows), axis_phases(columns))))
-    written = sum(len(each.rows.outputs) * len(each.columns.outputs) for each in phases)
-    if written < rows.out_size * columns.out_size:
+    down = axis_phases(rows, 0, rows.out_size)
+    across = _stacked_phases(columns) if stack else axis_phases(columns, 0, columns.out_size)
+    phases = list(map(Phase._make, product(down, across)))
+    if (_written(down), _written(across)) != (rows.out_size, columns.out_size):
         phases.insert(0, Phase(_without_taps(rows.out_size), _without_taps(columns.out_size)))
     return tuple(phases)
+
+
+def _written(phases: list[AxisPhase]) -> int:
+    return sum(len(phase.outputs) * phase.stacked for phase in phases)
 
 
 def _without_taps(size: int) -> AxisPhase:
     return AxisPhase(range(size), range(size), range(0), Axis(size))
 
 
-def outputs_first(weights: Array, groups: int) -> Array:
-    """(inputs, outputs per group, *kernel) as (outputs, inputs per group, *kernel)."""
-    channels, multiplier, *kernel = weights.shape
-    grouped = weights.reshape(groups, channels // groups, multiplier, *kernel)
-    return grouped.swapaxes(1, 2).reshape(groups * multiplier, channels // groups, *kernel)
+def turn_count(traffic: int, weights: int) -> int:
+    """In how many turns phases go through so many bytes of input and output.
+
+    A turn's input then stays in cache from the first phase to the last. That is no gain if the
+    weights would be fetched again for each turn.
+    """
+    return ceil_div(traffic, TURN_BYTES) if weights <= TURN_BYTES else 1

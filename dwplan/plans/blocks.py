@@ -57,7 +57,8 @@ def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
             layers += plan._layers
         elif isinstance(plan, Plan):
             raise ValueError(
-                f"plans[{index}] is on a device or adds a residual of its own, so it must run apart"
+                f"plans[{index}] is transposed, is on a device or adds a residual of its own, so "
+                "it must run apart"
             )
         else:
             raise TypeError(f"plans[{index}] must be a Plan, not {type(plan).__name__}")

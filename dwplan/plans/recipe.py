@@ -9,6 +9,7 @@ import numpy as np
 from dwplan.planner.strategies import BY_NAME
 from dwplan.plans.weights import Weights
 from dwplan.spec import arguments
+from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Options, Problem, make_problem
 
 Device: TypeAlias = Literal["cpu", "opencl"]
@@ -60,27 +61,39 @@ class Recipe(NamedTuple):
 
     def with_weights(self, weights: Any, bias: Any) -> Recipe:
         given, old = arguments.array("weights", weights), self.problem
-        if given.shape != self.weights.shape:
-            raise ValueError(
-                f"weights have shape {given.shape}, but the plan's have {self.weights.shape}"
-            )
+        check_same_shape(given, self.weights.shape)
         recipe = read_recipe(self.input_shape, old.dtype, given, bias, self.options, self.execution)
-        if recipe.problem.output_dtype != old.output_dtype:
-            raise TypeError(
-                f"weights are {given.dtype}, which would change the plan's {old.output_dtype} "
-                f"output: convert them to {old.weights_dtype}"
-            )
+        check_same_output(recipe.problem, old)
         return recipe
 
     def with_input_shape(self, shape: Any) -> Recipe:
-        shape, layout, old = arguments.shape("shape", shape), self.options.layout, self.problem
-        if (channels := layout.to_nhwc(shape)[3]) != old.channels:
-            raise ValueError(
-                f"shape {shape} has {channels} channels in layout {layout.name!r}, but the "
-                f"plan's weights are for {old.channels}"
-            )
+        shape, old = read_same_channels(shape, self.problem), self.problem
         new = make_problem(shape, old.dtype, self.weights.shape, old.weights_dtype, self.options)
         return self._replace(input_shape=shape, problem=new)
+
+
+def check_same_shape(weights: Array, shape: tuple[int, ...]) -> None:
+    if weights.shape != shape:
+        raise ValueError(f"weights have shape {weights.shape}, but the plan's have {shape}")
+
+
+def check_same_output(new: Problem, old: Problem) -> None:
+    if new.output_dtype != old.output_dtype:
+        raise TypeError(
+            f"weights are {new.weights_dtype}, which would change the plan's {old.output_dtype} "
+            f"output: convert them to {old.weights_dtype}"
+        )
+
+
+def read_same_channels(shape: Any, old: Problem) -> tuple[int, ...]:
+    """Another input shape for a plan."""
+    sizes = arguments.shape("shape", shape)
+    if (channels := old.layout.to_nhwc(sizes)[3]) != old.channels:
+        raise ValueError(
+            f"shape {sizes} has {channels} channels in layout {old.layout.name!r}, but the "
+            f"plan's weights are for {old.channels}"
+        )
+    return sizes
 
 
 def read_recipe(

@@ -12,6 +12,7 @@ from dwplan.cpu.executors import weight_facts
 from dwplan.planner import describe
 from dwplan.planner.offer import WeightFacts
 from dwplan.planner.packing import Packing
+from dwplan.planner.phases import Phase
 from dwplan.planner.schedule import Layer
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
@@ -99,6 +100,24 @@ class ComputedWeights(Weights):
 
     def packed_for(self, layer: Layer) -> Array:
         return np.empty(0, self._dtype)
+
+
+class PhaseWeights:
+    """The weights of a transposed layer, and the part that each of its phases takes."""
+
+    def __init__(self, whole: Weights) -> None:
+        self.whole = whole  # (outputs, inputs per group, kh, kw)
+        self.parts: dict[object, Weights] = {}
+
+    def of(self, phase: Phase) -> Weights:
+        key = phase.rows.taps, phase.columns.taps, phase.columns.stacked
+        if key not in self.parts:
+            bias = None if self.whole.bias is None else np.tile(self.whole.bias, key[2])
+            self.parts[key] = Weights(phase.weights(self.whole.values), bias)
+        return self.parts[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PhaseWeights, (self.whole,)
 
 
 def describe_held(weights: Iterable[Weights]) -> list[str]:

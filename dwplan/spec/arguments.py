@@ -45,17 +45,18 @@ def shape(name: str, value: Any) -> tuple[int, ...]:
     return tuple([integer(f"each size in {name}", size, 0, 2**62) for size in value])
 
 
-def per_axis(name: str, value: Any, spatial_axes: int) -> tuple[int, int]:
-    """A positive int for the rows and one for the columns. A 1-D layer is a single row."""
+def per_axis(name: str, value: Any, spatial_axes: int, least: int = 1) -> tuple[int, int]:
+    """An int for the rows and one for the columns. A 1-D layer is a single row, with `least`."""
     if type(value) is int or not is_sequence(value):
-        step = integer(name, value, 1)
-        return (step if spatial_axes == 2 else 1), step
+        step = integer(name, value, least)
+        return (step if spatial_axes == 2 else least), step
     if len(value) != spatial_axes:
         raise ValueError(
             f"{name} must be an int or one int per spatial axis ({spatial_axes} here), "
             f"not {value!r}"
         )
-    return (integer(name, value[0], 1) if spatial_axes == 2 else 1), integer(name, value[-1], 1)
+    rows = integer(name, value[0], least) if spatial_axes == 2 else least
+    return rows, integer(name, value[-1], least)
 
 
 def padding(value: Any, spatial_axes: int) -> str | tuple[tuple[int, int], tuple[int, int]]:

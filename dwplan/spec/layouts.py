@@ -93,7 +93,7 @@ def find_weights_order(
 ) -> WeightsOrder:
     """Read a weights shape. `groups` is None for depthwise_conv, which takes more spellings."""
     channels = layout.to_nhwc(input_shape)[3]
-    name = weights_layout or _default_weights_layout(layout)
+    name = weights_layout or default_weights_layout(layout)
     order = _read(shape, name, channels, groups)
     others = {
         other: reading
@@ -108,7 +108,7 @@ def find_weights_order(
             and len(other.name) == len(input_shape)
             and _read(
                 shape,
-                weights_layout or _default_weights_layout(other),
+                weights_layout or default_weights_layout(other),
                 other.to_nhwc(input_shape)[3],
                 groups,
             )
@@ -133,7 +133,7 @@ def find_weights_order(
     return order
 
 
-def _default_weights_layout(layout: Layout) -> str:
+def default_weights_layout(layout: Layout) -> str:
     return _WEIGHTS_LAYOUTS[layout.spatial_axes][layout.channels_first]
 
 

@@ -13,8 +13,8 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Filter, Stage
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide
-from dwplan.planner.phases import AxisPhase, Phase, as_slice, layer_phases, outputs_first
-from dwplan.plans.weights import Weights
+from dwplan.planner.phases import AxisPhase, Phase, as_slice, layer_phases, stacks
+from dwplan.plans.weights import PhaseWeights
 from dwplan.runtime.arena import Arenas
 from dwplan.runtime.layers import BoundEpilogue, Chains
 from dwplan.runtime.program import Context, Program
@@ -22,7 +22,7 @@ from dwplan.runtime.steps import LayersStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
 from dwplan.spec.slots import Shape, Slot
-from dwplan.spec.transposed import TransposedAxis
+from dwplan.spec.transposed import TransposedAxis, outputs_first
 
 
 class Spread(NamedTuple):
@@ -73,6 +73,9 @@ class TransposedConvolution(Op):
         kernel = [slide.kernel for slide in self.layer.slides]
         return list(map(Spread.over, self.spreads, sizes, kernel))
 
+    def _stacks(self, shape: Shape) -> bool:
+        return stacks(self._axes(shape[2:])[-1], self.layer.out_channels, self.layer.groups)
+
     def _layer_shape(self, shape: Shape) -> Shape:
         if len(shape) != len(self.spreads) + 2 or shape[1] != self.layer.channels:
             raise ValueError(f"{self} does not suit an input of shape {shape}")
@@ -99,15 +102,21 @@ class TransposedConvolution(Op):
             Op.lower(self, to, x, *others)
             return
         layer, shape = self.layer, self._layer_shape(x.shape)
-        stage = Stage.fused(layer, shape, others) or Stage.plain(layer, shape)
+        stage, is_stacked = Stage.fused(layer, shape, others), self._stacks(x.shape)
+        if not stage or (
+            is_stacked and not all(map(_has_adjacent_pixels, stage.epilogue.operands))
+        ):
+            stage = Stage.plain(layer, shape)
         order = op.channels_last(len(shape))
 
         def takes_tiles(y: Slot) -> bool:
+            if is_stacked:
+                return y.dtype == to.dtype and _has_adjacent_pixels(op.as_images(y))
             return y.dtype == to.dtype and y.strides[1] == y.dtype.itemsize
 
         y = to.result(order, takes_tiles) if stage.is_whole else Slot.new(shape, to.dtype, order)
         for phase, step in self._steps(x, y, stage.epilogue, to.has_one_size):
-            size = len(phase.rows.outputs), len(phase.columns.outputs)
+            size = len(phase.rows.outputs), len(phase.columns.outputs) * phase.columns.stacked
             part = (*shape[:2], *size[-len(self.spreads) :])
             to.emit([step], _Title(stage, phase), shape=part)
         if layer.epilogue and not stage.is_whole:
@@ -117,9 +126,10 @@ class TransposedConvolution(Op):
     def _steps(
         self, x: Slot, y: Slot, epilogue: BoundEpilogue, fit: bool
     ) -> Iterator[tuple[Phase, LayersStep]]:
-        axes = [TransposedAxis(1), *self._axes(x.shape[2:])][-2:]
+        *_, rows, columns = TransposedAxis(1), *self._axes(x.shape[2:])
+        phases = layer_phases(rows, columns, self._stacks(x.shape))
         x, y = op.as_images(x), op.as_images(y)
-        for phase in layer_phases(*axes):
+        for phase in phases:
             target = _outputs_of(phase, y)
             if phase.has_taps:
                 source = _part(x, phase.rows.inputs, phase.columns.inputs)
@@ -133,19 +143,17 @@ class TransposedConvolution(Op):
 
     def _filter(self, phase: Phase) -> Filter:
         """The same object for each size, so that it is planned once for a class of them."""
-        taps, slides = (phase.rows.taps, phase.columns.taps), tuple(map(_slide, phase[:2]))
-        if (taps, slides) not in self._filters:
-            if taps not in self._weights:
-                whole = self.layer.weights
-                self._weights[taps] = Weights(phase.weights(whole.values), whole.bias)
-            layer = replace(self.layer, weights=self._weights[taps], slides=slides)
-            layer = layer if phase.has_taps else replace(layer, channels=1, groups=1)
-            self._filters[taps, slides] = layer
-        return self._filters[taps, slides]
+        weights, slides = key = self._weights.of(phase), tuple(map(_slide, phase))
+        if key not in self._filters:
+            layer = replace(
+                self.layer, weights=weights, out_channels=weights.shape[0], slides=slides
+            )
+            self._filters[key] = layer if phase.has_taps else replace(layer, channels=1, groups=1)
+        return self._filters[key]
 
     @cached_property
-    def _weights(self) -> dict[object, Weights]:
-        return {}
+    def _weights(self) -> PhaseWeights:
+        return PhaseWeights(self.layer.weights)
 
     @cached_property
     def _filters(self) -> dict[object, Filter]:
@@ -167,9 +175,7 @@ class _Title(NamedTuple):
     phase: Phase
 
     def __str__(self) -> str:
-        rank = len(self.stage.layer.slides)
-        starts = ",".join(str(each.outputs.start) for each in self.phase[:2][-rank:])
-        return f"transposed {self.stage}: {f'phase {starts}' if self.phase.has_taps else 'bias'}"
+        return f"transposed {self.stage}: {self.phase.name(len(self.stage.layer.slides))}"
 
 
 def _slide(phase: AxisPhase) -> Slide:
@@ -181,7 +187,16 @@ def _part(images: Slot, rows: range, columns: range) -> Slot:
 
 
 def _outputs_of(phase: Phase, images: Slot) -> Slot:
-    return _part(images, phase.rows.outputs, phase.columns.outputs)
+    part = _part(images, phase.rows.outputs, phase.columns.outputs)
+    if phase.columns.stacked == 1:
+        return part
+    shape = (*part.shape[:3], part.shape[3] * phase.columns.stacked)
+    return part._replace(shape=shape, strides=(*part.strides[:3], part.dtype.itemsize))
+
+
+def _has_adjacent_pixels(images: Slot) -> bool:
+    channels, size = images.shape[3], images.dtype.itemsize
+    return images.strides[2] == channels * size and (channels == 1 or images.strides[3] == size)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,264 @@
+"""The plan of a transposed layer. Its phases always run channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from dwplan import _kernels
+from dwplan._kernels import Executor
+from dwplan.cpu import executors
+from dwplan.cpu.epilogues import epilogue_of
+from dwplan.planner import describe
+from dwplan.planner.phases import Phase, as_slice, layer_phases, stacks, turn_count
+from dwplan.planner.thresholds import CYCLES_PER_THREAD
+from dwplan.planner.views import View, layer_views
+from dwplan.planner.windows import Window
+from dwplan.plans.plan import Plan
+from dwplan.plans.recipe import check_same_output, check_same_shape, read_same_channels
+from dwplan.plans.weights import PhaseWeights, Weights, describe_held
+from dwplan.spec import arguments, operands
+from dwplan.spec.activation import IDENTITY
+from dwplan.spec.arguments import Array
+from dwplan.spec.caching import cached_property
+from dwplan.spec.layouts import LAYOUTS, Layout, WeightsOrder
+from dwplan.spec.problem import Axis, Options, Problem
+from dwplan.spec.transposed import make_transposed_problem, read_weights
+
+_Index: TypeAlias = tuple[slice, slice, slice]
+
+
+class Settings(NamedTuple):
+    """All that a plan is made from, but for the shape of its input and its weights."""
+
+    dtype: np.dtype[Any]
+    weights_shape: tuple[int, ...]  # as the caller has them
+    options: Options
+    output_padding: tuple[int, int]
+    n_threads: int | None
+
+
+class _Layer(NamedTuple):
+    executor: Executor
+    packed: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, like: Problem, rows: Axis, columns: Axis, weights: Weights, groups: int) -> _Layer:
+        """A channels-last layer with the types and the activation of another."""
+        outputs, depth, *_ = weights.shape
+        order = WeightsOrder(
+            weights.shape, (2, 3, 1, 0), (rows.kernel, columns.kernel, depth, outputs)
+        )
+        problem = replace(
+            like,
+            layout=LAYOUTS["NHWC"],
+            rows=rows,
+            columns=columns,
+            channels=depth * groups,
+            out_channels=outputs,
+            groups=groups,
+            weights_order=order,
+        )
+        planned = executors.planned_layer(problem, weights.facts(problem), None, True)
+        executor = executors.layer_executor(planned, rows.size, columns.size)
+        return cls(executor, (weights.packed_for(planned),))
+
+
+class TransposedPlan(Plan):
+    def __init__(
+        self, input_shape: tuple[int, ...], weights: PhaseWeights, settings: Settings
+    ) -> None:
+        self._weights, self._settings = weights, settings
+        dtype, _, options, output_padding, n_threads = settings
+        self._problem = rows, columns, like = make_transposed_problem(
+            input_shape, dtype, weights.whole.values, options, output_padding
+        )
+        super().__init__((like,), input_shape, n_threads)
+        self._is_stacked = stacks(columns, like.out_channels, like.groups)
+        self._phases: dict[Phase, _Layer] = {}
+        for phase in layer_phases(rows, columns, self._is_stacked):
+            axes, groups = (
+                (phase.rows.axis, phase.columns.axis),
+                like.groups if phase.has_taps else 1,
+            )
+            self._phases[phase] = _Layer.of(like, *axes, weights.of(phase), groups)
+        self._epilogues = (epilogue_of(like.activation),)
+
+    @classmethod
+    def of(
+        cls, input_shape: tuple[int, ...], weights: Array, bias: Any, settings: Settings
+    ) -> TransposedPlan:
+        dtype, _, options, output_padding, _ = settings
+        values = read_weights(weights, input_shape, options)
+        problem = make_transposed_problem(input_shape, dtype, values, options, output_padding)
+        whole = Weights(values, problem.pointwise.read_bias(bias))
+        whole.detach()
+        return cls(input_shape, PhaseWeights(whole), settings)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self._problem.output_shape(self._batch)
+
+    @cached_property
+    def views(self) -> tuple[View, ...]:
+        phase = max(self._phases, key=lambda p: p.rows.axis.dilation * p.columns.axis.dilation)
+        return layer_views(phase.rows.axis, phase.columns.axis)
+
+    @property
+    def name(self) -> str:
+        schedules = [layer.executor.schedule for layer in self._phases.values()]
+        return ", ".join(dict.fromkeys(schedule.layers[0].name for schedule in schedules))
+
+    @cached_property
+    def windows(self) -> tuple[Window, ...]:
+        """Each thread has an equal part of the tiles of every phase."""
+        each = [layer.executor for layer in self._phases.values()]
+        tiles = self._batch * sum(executor.schedule.tiles_per_image for executor in each)
+        useful = self._batch * sum(e.cycles_per_image for e in each) / CYCLES_PER_THREAD
+        count = max(min(self._asked_threads or _kernels.default_threads(), int(useful)), 1)
+        bounds = [tiles * index // count for index in range(count + 1)]
+        return tuple(Window(start, stop, 1 / count) for start, stop in pairwise(bounds))
+
+    @cached_property
+    def storage_size(self) -> int:
+        return sum(layer.packed[0].nbytes for layer in self._phases.values())
+
+    @property
+    def workspace_size(self) -> int:
+        return self.n_threads * self._scratch_size
+
+    @property
+    def _scratch_size(self) -> int:
+        return max(layer.executor.schedule.scratch_size for layer in self._phases.values())
+
+    def run(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
+        threads = self._asked_threads if n_threads is None else arguments.thread_count(n_threads)
+        (rows, columns, like), x = self._problem, arguments.array("x", x)
+        batch, dtype = operands.check_input(like, x.shape, x.dtype), like.output_dtype
+        source = _as_images(x, like.layout)
+        shape = batch, rows.out_size, columns.out_size, like.out_channels
+        if out is not None:
+            result = operands.view_output(out)
+            operands.check_output(self._problem.output_shape(batch), dtype, result)
+            source = source.copy() if operands.share_memory(x, result) else source
+        elif like.layout.channels_first and (
+            x.flags.c_contiguous or source.strides[3] != x.itemsize
+        ):
+            out = result = _kernels.aligned_array((*shape[::3], *shape[1:3]), dtype, x).reshape(
+                self._problem.output_shape(batch)
+            )
+        else:
+            out = result = _from_images(_kernels.aligned_array(shape, dtype, x), like.layout)
+        target = _as_images(result, like.layout)
+        if not batch:
+            pass
+        elif target[0, 0].flags.c_contiguous if self._is_stacked else _has_pixels(target):
+            self._run_phases(source, target, threads)
+        else:
+            whole = _kernels.aligned_array(shape, dtype, x)
+            self._run_phases(source, whole, threads)
+            self._copy.executor.run(self._copy.packed, whole, target, threads)
+        return out  # type: ignore[no-any-return]
+
+    __call__ = run
+
+    def _run_phases(self, x: Array, y: Array, threads: int | None) -> None:
+        bound = []
+        for layer, inputs, outputs, shape in self._parts:
+            if inputs is None:
+                zeros = np.broadcast_to(np.zeros(1, x.dtype), (*y.shape[:3], 1))
+                layer.executor.run(layer.packed, zeros, y, threads, self._epilogues)
+            else:
+                target = y[outputs].reshape(shape) if shape else y[outputs]
+                bound.append((layer.executor, layer.packed, x[inputs], target))
+        turns = turn_count(x.nbytes + y.nbytes, self.storage_size)
+        _kernels.run_phases(bound, self._epilogues, turns, threads)
+
+    @cached_property
+    def _parts(self) -> list[tuple[_Layer, _Index | None, _Index, tuple[int, ...]]]:
+        """Each phase's layer, the indices of its inputs and outputs, and any stacked shape."""
+        parts = []
+        for phase, layer in self._phases.items():
+            (rows, columns), shape = phase, ()
+            outputs = columns.outputs
+            if columns.stacked > 1:
+                outputs = range(outputs.start, outputs[-1] + columns.stacked)
+                shape = (-1, *layer.executor.output_shape(1)[1:])
+            inputs = _index(rows.inputs, columns.inputs) if phase.has_taps else None
+            parts.append((layer, inputs, _index(rows.outputs, outputs), shape))
+        return parts
+
+    @cached_property
+    def _copy(self) -> _Layer:
+        """A layer that multiplies by one, since the loops transpose far faster than NumPy."""
+        rows, columns, like = self._problem
+        dtype, channels = like.output_dtype, like.out_channels
+        like = replace(like, dtype=dtype, weights_dtype=dtype, activation=IDENTITY)
+        ones = Weights(np.ones((channels, 1, 1, 1), dtype), None)
+        return _Layer.of(like, Axis(rows.out_size), Axis(columns.out_size), ones, channels)
+
+    def run_window(self, x: Any, out: Any, thread_id: SupportsIndex) -> None:
+        raise ValueError("a transposed layer has no run_window: call run, on parts of the batch")
+
+    def with_weights(self, weights: Any, bias: Any = None) -> TransposedPlan:
+        given = arguments.array("weights", weights)
+        check_same_shape(given, self._settings.weights_shape)
+        plan = TransposedPlan.of(self.input_shape, given, bias, self._settings)
+        check_same_output(plan._problem.pointwise, self._problem.pointwise)
+        return plan
+
+    def with_input_shape(self, shape: Sequence[SupportsIndex]) -> TransposedPlan:
+        shape = read_same_channels(shape, self._problem.pointwise)
+        return TransposedPlan(shape, self._weights, self._settings)
+
+    def describe(self) -> str:
+        like = self._problem.pointwise
+        layers = {p: layer.executor.schedule.layers[0] for p, layer in self._phases.items()}
+        work = sum(describe.flops(layer.problem) for p, layer in layers.items() if p.has_taps)
+        return "\n".join(
+            [
+                f"Transposed convolution: {describe.transposed_title(self._problem)}",
+                *describe.fields(
+                    input=f"{self.input_shape} {self.dtype}, {like.layout.name}",
+                    output=f"{self.output_shape} {self.output_dtype}",
+                    work=describe.amount(self._batch * work, "FLOP"),
+                    loops=describe.loops(layers[next(reversed(layers))]),
+                    copies="all of the result, unless it is channels last in memory",
+                ),
+                *describe.memory(self.storage_size, self._scratch_size),
+                *describe_held([self._weights.whole, *self._weights.parts.values()]),
+                *describe.phases(layers, like.layout.spatial_axes),
+            ]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TransposedPlan, (self.input_shape, self._weights, self._settings)
+
+
+def _index(rows: range, columns: range) -> _Index:
+    return slice(None), as_slice(rows), as_slice(columns)
+
+
+def _has_pixels(images: Array) -> bool:
+    """Whether the channels of each pixel are adjacent."""
+    return images.shape[3] == 1 or images.strides[3] == images.itemsize
+
+
+def _as_images(array: Array, layout: Layout) -> Array:
+    """A view as (N, H, W, C)."""
+    if layout.name == "NHWC":
+        return array
+    present = array.transpose([axis for axis in layout.axes if axis >= 0])
+    return present[tuple([None if axis < 0 else slice(None) for axis in layout.axes])]
+
+
+def _from_images(images: Array, layout: Layout) -> Array:
+    if layout.name == "NHWC":
+        return images
+    missing = [index for index, axis in enumerate(layout.axes) if axis < 0]
+    whole = images.transpose(*missing, *layout.from_nhwc((0, 1, 2, 3)))
+    return whole[(0,) * len(missing)]
