@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx_models import assert_close, load, parse, random
 
-from dwplan.graph.ops import products
+from dwplan.graph.ops import products, views
+from dwplan.spec.slots import Slot
 
 TYPES = {"e": "float16", "f": "float", "d": "double", "i": "int32"}
 
@@ -136,3 +137,14 @@ def test_a_convolution_with_computed_weights_is_a_layer(groups, kernel, dtype):
     text = steps_of(x, weights, body=body)
     assert "pack weights" in text
     assert "winograd" not in text
+
+
+def test_a_reshape_that_copies_keeps_the_order_of_memory():
+    def strides(x, shape):
+        slots = (Slot.new(shape, x.dtype, order) for order in views._orders_for_copy(x, shape))
+        return next(y for y in slots if y.reshaped(x.shape)).strides
+
+    heads = Slot.new((2, 4, 10, 8), np.dtype("f")).transpose((0, 2, 1, 3))
+    assert strides(heads, (2, 10, 32)) == (1280, 128, 4)
+    patches = Slot.new((4, 6, 8), np.dtype("f")).transpose((2, 1, 0))
+    assert strides(patches, (16, 3, 2, 2)) == (12, 4, 384, 192)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from dwplan.graph.ops import op
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Value, axis_of, integers
+from dwplan.planner.steps.elementwise import MOST_WOVEN
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape, Slot
 
@@ -42,10 +43,8 @@ class Reshaping(View):
         if view := x.reshaped(to.shape):
             to.alias(view)
         else:
-            # A channel shuffle ends in such a copy, which should leave the channels last.
-            order: Sequence[int] = op.channels_last(len(to.shape))
-            if not takes_x(Slot.new(to.shape, to.dtype, order)):
-                order = range(len(to.shape))
+            orders = _orders_for_copy(x, to.shape)
+            order = next(each for each in orders if takes_x(Slot.new(to.shape, to.dtype, each)))
             target = to.result(order, takes_x).reshaped(x.shape)
             assert target is not None
             to.copy(x, target)
@@ -55,6 +54,26 @@ class Reshaping(View):
 
     def keeps_images_apart(self, batched: Sequence[bool], *operands: Any) -> bool:
         return batched[0]
+
+
+def _orders_for_copy(x: Slot, shape: Shape) -> Iterator[Sequence[int]]:
+    """For a reshaped copy of x, the best first. The last of them is always possible."""
+    rank = len(shape)
+    # A channel shuffle should leave the channels last, but attention joins heads along a row.
+    joins_rows = rank == 3 and x.strides[-1] == x.dtype.itemsize and x.shape[-1] > MOST_WOVEN
+    if not joins_rows:
+        yield op.channels_last(rank)
+        yield sorted(range(rank), key=lambda axis: -_distance(x, math.prod(shape[axis + 1 :])))
+    yield range(rank)
+
+
+def _distance(x: Slot, index: int) -> int:
+    """The bytes from the first element to that of a flat index."""
+    total = 0
+    for size, stride in zip(x.shape[:0:-1], x.strides[:0:-1], strict=True):
+        index, position = divmod(index, size)
+        total += position * stride
+    return abs(total + index * x.strides[0])
 
 
 @dataclass(frozen=True)
