@@ -223,7 +223,10 @@ class Convolution(Op):
             x = layer.epilogue.evaluate(y, *operands) if layer.epilogue else y
         return self.pool.evaluate(x) if self.pool else x
 
-    def lower(self, to: Emitter, x: Slot, *others: Slot, prepare: Prepare | None = None) -> None:
+    def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
+        self.lower_with(None, to, x, *others)
+
+    def lower_with(self, prepare: Prepare | None, to: Emitter, x: Slot, *others: Slot) -> None:
         """An epilogue that no store can apply is a step of its own, and cuts the chain."""
         if any(0 in other.shape for other in others) or (self.pool and 0 in to.shape):
             Op.lower(self, to, x, *others)
@@ -371,7 +374,7 @@ class ComputedConvolution(Op):
             to.emit([NumpyStep(pack, (packed, *weights))], "pack weights", shape=packed.shape)
             return step.with_weights(packed)
 
-        Convolution((replace(layer, weights=unknown),)).lower(to, x, prepare=prepare)
+        Convolution((replace(layer, weights=unknown),)).lower_with(prepare, to, x)
 
     def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
         return not any(batched[1:])

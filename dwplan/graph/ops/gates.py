@@ -56,7 +56,7 @@ class GatedConvolution(Op):
             Op.lower(self, to, x, gate, *others)
         elif self._suits_weights(x, gate):
             gates = op.as_images(gate.broadcast_to((shape[0], *gate.shape[1:])))
-            self.chain.lower(to, x.broadcast_to(shape), *others, prepare=partial(_gated, to, gates))
+            self.chain.lower_with(partial(_gated, to, gates), to, x.broadcast_to(shape), *others)
         else:
             self.chain.lower(to, _product(to, x, gate), *others)
 
