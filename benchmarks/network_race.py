@@ -19,7 +19,8 @@ TOLERANCE = 1e-4  # of the largest value in each of the first engine's outputs
 _TURN_SECONDS = 0.1
 _SLOW_CALL_SECONDS = 0.25  # such a call is its own average, so two rounds of it are enough
 
-# Takes a network, its input and a thread count. Gives a call that returns the outputs.
+# Takes a network, its input and a thread count. Gives a call that returns the outputs, or
+# raises NotImplementedError if it cannot read that network.
 Engine = Callable[[Any, Any, int], Callable[[], Sequence[Any]]]
 
 
@@ -62,9 +63,12 @@ class _Lane:
     def __init__(self, engine: Engine, threads: int) -> None:
         self._engine, self._threads = engine, threads
 
-    def prepare(self, job: Job) -> list[np.ndarray]:
+    def prepare(self, job: Job) -> list[np.ndarray] | None:
         self._run = None  # frees the last network first
-        self._run = self._engine(job.network, job.input, self._threads)
+        try:
+            self._run = self._engine(job.network, job.input, self._threads)
+        except NotImplementedError:
+            return None
         return [np.asarray(output) for output in self._run()]
 
     def take_turn(self) -> float:
@@ -79,7 +83,7 @@ def race(
     host: str = "",
     tolerance: float = TOLERANCE,
 ) -> list[Result]:
-    """Every engine's outputs are checked against the first engine's before anything is timed.
+    """Every engine's outputs are checked against the first that runs, before anything is timed.
 
     If all of them run inside one library, the `host`, they all get its allocator settings.
     """
@@ -109,11 +113,12 @@ def _race(
             stack.callback(workers[name].close)
         for job in jobs:
             outputs = {name: worker.call("prepare", job) for name, worker in workers.items()}
+            outputs = {name: given for name, given in outputs.items() if given is not None}
             expected = next(iter(outputs.values()))
             errors = {name: _error(given, expected) for name, given in outputs.items()}
             if wrong := {name: error for name, error in errors.items() if not error <= tolerance}:
                 raise SystemExit(f"wrong results on {job.name}, with these errors: {wrong}")
-            best = dict.fromkeys(engines, math.inf)
+            best = dict.fromkeys(outputs, math.inf)
             for round_index in range(rounds):
                 if round_index < 2 or min(best.values()) < _SLOW_CALL_SECONDS:
                     best = {name: min(best[name], workers[name].call("take_turn")) for name in best}

@@ -13,10 +13,10 @@ from benchmarks.results import describe_machine
 
 
 def _jobs(folder: Path, only: Sequence[str]) -> Iterator[Job]:
-    for path in sorted(folder.glob("*.onnx")):
+    for path in sorted([*folder.glob("*.onnx"), *folder.glob("*.tflite")]):
         if any(part.lower() in path.name.lower() for part in only):
             try:
-                ports = dwplan.onnx.load(path).inputs
+                ports = dwplan.load(path).inputs
             except dwplan.onnx.UnsupportedModelError as error:
                 print(f"Left out: {error}", file=sys.stderr)
             else:

@@ -38,7 +38,8 @@ def run_cold(engine: str, path: Path, feeds: Sequence[Feed], threads: int, round
 
 class _Process:
     def measure(self, engine: str, path: Path, feeds: Sequence[Feed], threads: int) -> Cold:
-        importlib.import_module("dwplan.onnx" if engine == "dwplan" else engine)
+        modules = {"dwplan": f"dwplan{path.suffix}", "xnnpack": "ai_edge_litert.interpreter"}
+        importlib.import_module(modules.get(engine, engine))
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before, start = _peak_megabytes(), perf_counter()
         run = ENGINES[engine](path, threads, None)

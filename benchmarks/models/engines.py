@@ -14,10 +14,32 @@ Run = Callable[[Feed], Sequence[np.ndarray]]
 
 
 def on_dwplan(path: Path, threads: int, fixed: Feed | None) -> Run:
-    from dwplan.onnx import load
+    import dwplan
 
-    model = load(path, n_threads=threads)
+    model = dwplan.load(path, n_threads=threads)
     return lambda feed: list(model.run(feed).values())
+
+
+def own_runtime(path: Path) -> str:
+    return "xnnpack" if path.suffix == ".tflite" else "onnxruntime"
+
+
+def on_litert(path: Path, threads: int, fixed: Feed | None) -> Run:
+    """XNNPACK is its default delegate."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path), num_threads=threads)
+    interpreter.allocate_tensors()
+    inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def run(feed: Feed) -> list[np.ndarray]:
+        for name, x in feed.items():
+            interpreter.set_tensor(inputs[name], x)
+        interpreter.invoke()
+        return list(map(interpreter.get_tensor, outputs))
+
+    return run
 
 
 def on_onnxruntime(path: Path, threads: int, fixed: Feed | None) -> Run:
@@ -31,10 +53,13 @@ def on_onnxruntime(path: Path, threads: int, fixed: Feed | None) -> Run:
 
 
 def on_openvino(path: Path, threads: int, fixed: Feed | None) -> Run:
-    import openvino
+    import openvino.frontend
 
     core = openvino.Core()
-    network = core.read_model(path)
+    try:
+        network = core.read_model(path)
+    except openvino.frontend.OpConversionFailure as error:
+        raise NotImplementedError(path) from error
     if fixed:  # it is faster when every size is fixed
         network.reshape({name: list(x.shape) for name, x in fixed.items()})
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
@@ -42,4 +67,9 @@ def on_openvino(path: Path, threads: int, fixed: Feed | None) -> Run:
     return lambda feed: request.infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
 
-ENGINES = {"onnxruntime": on_onnxruntime, "openvino": on_openvino, "dwplan": on_dwplan}
+ENGINES = {
+    "onnxruntime": on_onnxruntime,
+    "xnnpack": on_litert,
+    "openvino": on_openvino,
+    "dwplan": on_dwplan,
+}

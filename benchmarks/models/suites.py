@@ -14,16 +14,18 @@ import onnx
 import dwplan
 from benchmarks.engines import is_installed
 from benchmarks.models.cold import run_cold
-from benchmarks.models.engines import ENGINES
+from benchmarks.models.engines import ENGINES, own_runtime
 from benchmarks.models.published import Feed, make_feed
-from benchmarks.network_race import Job, race
+from benchmarks.network_race import Job, Result, race
 from benchmarks.results import Finding
 
-_QUICK_MILLISECONDS = 0.2  # models that take a peer less are left out of the means
+_QUICK_MILLISECONDS = 0.2
 Report = tuple[list[dict[str, Any]], list[Finding]]
 
 
 def _at_one_size(engine: str, path: Path, feed: Feed, threads: int) -> Callable[[], Any]:
+    if engine not in (own_runtime(path), "openvino", "dwplan"):
+        raise NotImplementedError(path)
     return partial(ENGINES[engine](path, threads, feed), feed)
 
 
@@ -33,15 +35,26 @@ def steady(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
     results = race({name: partial(_at_one_size, name) for name in names}, jobs, options)
     findings = []
     for threads in options.threads:
-        these = [r for r in results if r.threads == threads and r.peer_time >= _QUICK_MILLISECONDS]
-        if speedups := [result.speedup for result in these]:
-            own = [next(iter(r.milliseconds.values())) / r.milliseconds["dwplan"] for r in these]
-            findings += [
-                Finding(f"mean, {threads} threads", geometric_mean(speedups), at_least=1.35),
-                Finding("  worst", min(speedups), at_least=1),
-                Finding("  mean over the format's own runtime", geometric_mean(own)),
+        these = [result for result in results if result.threads == threads]
+        if large := [result for result in these if not _is_small(result)]:
+            speedups = [result.speedup for result in large]
+            own = [
+                r.milliseconds[own_runtime(r.job.network)] / r.milliseconds["dwplan"] for r in large
             ]
+            findings += [
+                Finding(f"mean, {threads} threads", geometric_mean(speedups), at_least=1.4),
+                Finding("  worst", min(speedups), at_least=1),
+                Finding("  mean over the format's own runtime", geometric_mean(own), at_least=1.8),
+            ]
+        for result in filter(_is_small, these):
+            title = f"{result.job.name}, {threads} threads: time over the faster peer's"
+            findings.append(Finding(title, 1 / result.speedup, at_most=1.5))
     return [result.line() for result in results], findings
+
+
+def _is_small(result: Result) -> bool:
+    """Its time goes on starting many small steps, so it has a target of its own."""
+    return result.peer_time < _QUICK_MILLISECONDS or result.job.name == "gtcrn_stream"
 
 
 def first_call(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
@@ -51,11 +64,11 @@ def first_call(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
         ratios = []
         for job in jobs:
             line: dict[str, Any] = {"network": job.name, "threads": threads}
-            for engine in "onnxruntime", "dwplan":
+            for title, engine in ("own runtime", own_runtime(job.network)), ("dwplan", "dwplan"):
                 cold = run_cold(engine, job.network, [job.input], threads, options.rounds)
-                line[f"{engine}, ms"] = 1e3 * (cold.load + cold.first[0])
-                line[f"{engine}, MB"] = cold.megabytes
-            ratios.append(line["dwplan, ms"] / line["onnxruntime, ms"])
+                line[f"{title}, ms"] = 1e3 * (cold.load + cold.first[0])
+                line[f"{title}, MB"] = cold.megabytes
+            ratios.append(line["dwplan, ms"] / line["own runtime, ms"])
             lines.append(line | {"time ratio": ratios[-1]})
         mean = geometric_mean(ratios)
         findings.append(Finding(f"time over the peer's, {threads} threads", mean, at_most=1.3))
@@ -80,7 +93,7 @@ def sizes(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
     """Each input has a size that the process has not seen."""
     lines, findings = [], []
     for job in (job for job in jobs if job.name in _CHANGING):
-        ports = dwplan.onnx.load(job.network).inputs
+        ports = dwplan.load(job.network).inputs
         shapes = _CHANGING[job.name](np.random.default_rng(0))
         feeds = [make_feed(job.network, ports, shape) for shape in shapes]
         for threads in options.threads:
@@ -114,7 +127,9 @@ def _original_or_half(half: bool, paths: tuple[Path, Path], feed: Feed, threads:
 
 
 def float16(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
-    """Each model converted to float16, against its original."""
+    """Each ONNX model converted to float16, against its original."""
+    if not (jobs := [job for job in jobs if job.network.suffix == ".onnx"]):
+        return [], []
     with tempfile.TemporaryDirectory() as folder:
         pairs = []
         for job in jobs:
