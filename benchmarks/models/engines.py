@@ -53,12 +53,14 @@ def on_onnxruntime(path: Path, threads: int, fixed: Feed | None) -> Run:
 
 
 def on_openvino(path: Path, threads: int, fixed: Feed | None) -> Run:
-    import openvino.frontend
+    import openvino
 
     core = openvino.Core()
     try:
         network = core.read_model(path)
-    except openvino.frontend.OpConversionFailure as error:
+    except RuntimeError as error:
+        if "No translator found" not in str(error):
+            raise
         raise NotImplementedError(path) from error
     if fixed:  # it is faster when every size is fixed
         network.reshape({name: list(x.shape) for name, x in fixed.items()})
