@@ -33,12 +33,14 @@ class Job(NamedTuple):
 class Result(NamedTuple):
     job: Job
     threads: int
-    milliseconds: dict[str, float]
+    milliseconds: dict[str, float | None]  # None for an engine that cannot read the network
     error: float  # dwplan's largest, in the terms of TOLERANCE
 
     @property
     def peer_time(self) -> float:
-        return min(time for engine, time in self.milliseconds.items() if engine != "dwplan")
+        return min(
+            time for engine, time in self.milliseconds.items() if time and engine != "dwplan"
+        )
 
     @property
     def speedup(self) -> float:
@@ -122,7 +124,8 @@ def _race(
             for round_index in range(rounds):
                 if round_index < 2 or min(best.values()) < _SLOW_CALL_SECONDS:
                     best = {name: min(best[name], workers[name].call("take_turn")) for name in best}
-            yield Result(job, threads, {name: 1e3 * best[name] for name in best}, errors["dwplan"])
+            times = dict.fromkeys(engines) | {name: 1e3 * best[name] for name in best}
+            yield Result(job, threads, times, errors["dwplan"])
 
 
 def _error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
