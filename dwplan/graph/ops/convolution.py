@@ -287,6 +287,10 @@ class Convolution(Op):
             pool.lower(to, y)
         return y
 
+    def plain_steps(self, x: Slot, y: Slot) -> list[LayersStep]:
+        """For one layer without an epilogue, between slots that it takes as they lie."""
+        return self._steps([Stage.plain(self.filters[0], y.shape)], x, y, "NHWC")
+
     def _steps(
         self,
         stages: list[Stage],

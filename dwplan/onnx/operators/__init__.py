@@ -5,7 +5,7 @@ so one parameter serves an attribute that later opsets turned into an input. A `
 values that an attribute may take.
 """
 
-from dwplan.onnx.operators import elementwise, layers, reductions, shapes, transposed  # noqa: F401
+from dwplan.onnx.operators import elementwise, layers, recurrent, reductions, shapes, transposed  # noqa: F401
 from dwplan.onnx.operators.table import OPERATORS
 
 __all__ = ["OPERATORS"]
