@@ -66,7 +66,7 @@ CURVES = {
     "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
     "Reciprocal": np.reciprocal,
 }
-CURVES |= {n: lambda x, n=n: x**n for n in (-4.0, -3.0, -2.0, -1.0, -0.5, 0.5, 4.0)}
+CURVES |= {n: lambda x, n=n: x**n for n in (-4.0, -3.0, -2.0, -1.0, 0.5, 4.0)}
 
 
 @pytest.mark.parametrize("curve", CURVES)

@@ -90,12 +90,10 @@ def _with_numbers(node: Node) -> Node | None:
 
 
 def _without_powers(expression: Expression) -> Expression:
-    """Small whole powers as products, and those of a half as roots."""
+    """Small whole powers as products, and that of a half as a root, as NumPy takes it."""
     match expression:
         case Apply("power", (x, 0.5)):
             return Apply("sqrt", (x,))
-        case Apply("power", (x, -0.5)):
-            return Apply("divide", (1.0, Apply("sqrt", (x,))))
         case Apply("power", (x, float(n))) if n in (-4, -3, -2, -1, 2, 3, 4):
             factor = x if n > 0 else Apply("divide", (1.0, x))
             return functools.reduce(functools.partial(apply, "multiply"), [factor] * int(abs(n)))
