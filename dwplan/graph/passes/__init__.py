@@ -8,11 +8,13 @@ from dwplan.graph.passes.expressions import fuse_elementwise
 from dwplan.graph.passes.folding import absorb_padding, fold_into_filters
 from dwplan.graph.passes.gates import absorb_gates
 from dwplan.graph.passes.heads import stack_heads
+from dwplan.graph.passes.upsampling import defer_upsampling
 from dwplan.graph.values import Graph
 
 PASSES = (
     recognise_dilation,
     absorb_padding,
+    defer_upsampling,
     fuse_elementwise,
     fold_into_filters,
     stack_heads,
