@@ -64,6 +64,13 @@ def test_other_types_with_the_batch_first(cell, dtype, tolerance):
         assert_close(result, each.astype(dtype), tolerance)
 
 
+@pytest.mark.parametrize("cell", CELLS)
+def test_the_length_of_a_sequence_changes_no_bit(cell):
+    model, x = load(recurrent(cell, "forward", 3, 20)), random(MOST_UNROLLED + 1, 3, 7)
+    [long, *_], [short, *_] = model.run(x).values(), model.run(x[:9]).values()
+    np.testing.assert_array_equal(long[:9], short)
+
+
 def test_an_empty_sequence_keeps_the_first_state():
     y, state = load(recurrent(CELLS[0], "forward", 2, 5)).run(random(0, 2, 7)).values()
     assert y.shape == (0, 1, 2, 5)

@@ -20,7 +20,7 @@ from dwplan.runtime.arena import Arenas
 from dwplan.runtime.program import Context, Program
 from dwplan.runtime.steps import Step
 from dwplan.spec.arguments import Array
-from dwplan.spec.expression import Apply, Operand, apply
+from dwplan.spec.expression import Apply, Expression, Operand, apply
 from dwplan.spec.slots import Shape, Slot
 
 MOST_UNROLLED = 256  # time steps. A longer sequence repeats a program of one, on one thread
@@ -44,7 +44,7 @@ class Recurrence(Op):
     name: str
     units: int
     gates: Sequence[str]  # the names of the parts of a time step's input
-    states: Sequence[str]  # of the states before a time step. Those after it end in a prime
+    states: Sequence[str]  # their names before a time step. After it, h is called h'
     stages: Sequence[Stage]
 
     def result_type(self, *inputs: Value) -> Type:
@@ -103,13 +103,11 @@ class Recurrence(Op):
         for index, name in enumerate(self.states):
             named[name], named[name + "'"] = (_at(_at(y, time), index) for time in (0, 1))
         for stage, inputs, outputs in self.stages:
-            operands, shape = (
-                [named[name] for name in inputs],
-                (x.shape[0], len(outputs) * self.units),
-            )
+            operands = [named[name] for name in inputs]
+            shape = x.shape[0], len(outputs) * self.units
             result = named.get(outputs[0]) or Slot.new(shape, y.dtype)
             if isinstance(stage, Convolution):
-                steps += stage.plain_steps(*operands, result)
+                steps += stage.plain_steps(operands[0], result)
             else:
                 mapped = map_steps(stage.expression, operands, result)
                 assert mapped
@@ -148,6 +146,7 @@ def gru(weights: Array, bias: Array, resets_product: bool) -> Recurrence:
     The reset gate scales the candidate's product with the state, or else the state before that.
     """
     units, state = weights.shape[1], Operand(0)
+    product: Expression
     if resets_product:
         stages = [_layer(weights, bias, "h", "hz hr hn")]
         product, more = apply("multiply", _gate("sigmoid", 5), Operand(4)), " xr hr"

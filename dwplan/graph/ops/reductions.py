@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -110,7 +110,7 @@ class ArgMax(Op):
     axis: int
     keeps_axis: bool
     prefers_last: bool
-    _search = staticmethod(np.argmax)
+    _search: ClassVar[Any] = staticmethod(np.argmax)
 
     def result_type(self, *inputs: Value) -> Type:
         return np.dtype(np.int64)

@@ -75,7 +75,7 @@ def _recurrent(
     direction: Direction,
     batch_first: bool,
 ) -> list[Value]:
-    """The first state at every time step, and then each state at the last."""
+    """The hidden state at every time step, and then each state after the last."""
     if one_type([x, *filter(None, terms)]) not in (FLOAT16, FLOAT32):
         raise UnsupportedModelError(f"only float16 and float32 run compiled, not {x.dtype}")
     x = g.add(views.Transpose((1, 0, 2)), x) if batch_first else x
