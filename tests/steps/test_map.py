@@ -161,7 +161,9 @@ def test_pairs_and_shared_subtrees_take_one_instruction():
 def test_what_is_declined():
     x = Slot.new((2,) * 5, np.dtype(np.float32))
     assert map_steps(X, [x], x)
-    assert map_steps(X, [x.transpose(range(4, -1, -1))], x) is None
+    assert len(map_steps(X, [x.transpose(range(4, -1, -1))], x)) == 2
+    wide = Slot.new((17,) * 5, x.dtype)  # too many steps for a fifth axis
+    assert map_steps(X, [wide.transpose(range(4, -1, -1))], wide) is None
     assert map_steps(apply("power", X, 2.5), [x], x) is None
     for dtype in np.dtype(np.float64), np.dtype(np.int32), x.dtype.newbyteorder():
         assert map_steps(X, [Slot.new(x.shape, dtype)], x) is None
