@@ -13,7 +13,7 @@ from dwplan.graph.ops.elementwise import Cast, Elementwise
 from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import FLOAT16, FLOAT32, Op, Type, Value, evaluate
 from dwplan.graph.ops.routines import OPAQUE, Result, Routine
-from dwplan.graph.ops.transposed import Spread, TransposedConvolution
+from dwplan.graph.ops.transposed import TransposedConvolution, Upsampling
 from dwplan.graph.ops.views import Reshape, Unsqueeze
 from dwplan.graph.values import Graph, Node
 from dwplan.spec.arguments import Array
@@ -129,8 +129,8 @@ class GraphBuilder:
         `before` and `after` are the outputs cropped from each end of each axis. A negative number
         adds outputs, as output padding does.
         """
-        spreads = [Spread(*axis) for axis in zip(strides, dilations, before, after, strict=True)]
-        return self.add(TransposedConvolution.of(weights, bias, spreads, groups), x)
+        axes = [Upsampling(*axis) for axis in zip(strides, dilations, before, after, strict=True)]
+        return self.add(TransposedConvolution.of(weights, bias, axes, groups), x)
 
     def per_channel(self, vector: Value, x: Value) -> Value:
         """A value for each channel of `x`, in a shape that broadcasts. The rank must be known."""

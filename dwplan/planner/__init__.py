@@ -9,7 +9,8 @@ executor. Nothing is timed, so a layer has the same plan on every CPU with the s
 
 what there is     capabilities (instruction sets and arithmetics), target (one CPU's choice)
 sizes of images   classes (those that share a plan)
-geometry          views (dilation), tiles (spans and their shrinking), windows (threads)
+geometry          views (dilation), phases (transposed layers), tiles (spans and their shrinking),
+                  windows (threads)
 offers            offer (Request, Draft, Offer, shared costs), packing, strategies (the list)
 strategies        direct/ (sliding a kernel), matrix/ (matrix products), unfold (im2col)
 results           schedule, fusion (chains of layers), steps/ (what is not a convolution)

@@ -8,6 +8,7 @@ writes a strided view of the output. Any dilation that is left becomes views, as
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -20,8 +21,9 @@ from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Axis
 from dwplan.spec.transposed import TransposedAxis
 
-MOST_STACKED = 48  # output channels. Wider layers fill their register tiles phase by phase
-TURN_BYTES = LEVEL_2_CACHE // 2
+_MOST_STACKED = 48  # output channels. Wider layers fill their register tiles phase by phase
+_MANY_READS = 3  # of each input
+_STAGED_BYTES = 4 * LEVEL_2_CACHE
 
 
 class AxisPhase(NamedTuple):
@@ -89,7 +91,7 @@ def axis_phases(axis: TransposedAxis, start: int, stop: int) -> list[AxisPhase]:
 def stacks(columns: TransposedAxis, out_channels: int, groups: int) -> bool:
     """Whether the phases of a row run as one layer. Its output pixels must then be adjacent."""
     have_equal_taps = columns.dilation == 1 < columns.stride and not columns.kernel % columns.stride
-    return have_equal_taps and groups == 1 and out_channels <= MOST_STACKED
+    return have_equal_taps and groups == 1 and out_channels <= _MOST_STACKED
 
 
 def _stacked_phases(axis: TransposedAxis) -> list[AxisPhase]:
@@ -122,10 +124,21 @@ def _without_taps(size: int) -> AxisPhase:
     return AxisPhase(range(size), range(size), range(0), Axis(size))
 
 
-def turn_count(traffic: int, weights: int) -> int:
-    """In how many turns phases go through so many bytes of input and output.
+def turn_count(input_bytes: int, weights_bytes: int) -> int:
+    """In how many turns the phases go through their input.
 
-    A turn's input then stays in cache from the first phase to the last. That is no gain if the
-    weights would be fetched again for each turn.
+    A turn's input stays in cache from the first phase to the last. That is no gain if the weights
+    would be fetched again for each turn.
     """
-    return ceil_div(traffic, TURN_BYTES) if weights <= TURN_BYTES else 1
+    return ceil_div(input_bytes, LEVEL_2_CACHE) if weights_bytes <= LEVEL_2_CACHE // 2 else 1
+
+
+def rereads_input(phases: Iterable[Phase], pixels: int) -> bool:
+    """Whether it pays to turn the input channels last once, and not in each phase's tiles."""
+    read = [len(each.rows.inputs) * len(each.columns.inputs) for each in phases if each.has_taps]
+    return sum(read) >= _MANY_READS * pixels
+
+
+def staged_images(image_bytes: int) -> int:
+    """How many images are turned channels last at once, by the size of one's input and output."""
+    return max(_STAGED_BYTES // image_bytes, 1)

@@ -14,7 +14,15 @@ from dwplan._kernels import Executor
 from dwplan.cpu import executors
 from dwplan.cpu.epilogues import epilogue_of
 from dwplan.planner import describe
-from dwplan.planner.phases import Phase, as_slice, layer_phases, stacks, turn_count
+from dwplan.planner.phases import (
+    Phase,
+    as_slice,
+    layer_phases,
+    rereads_input,
+    stacks,
+    staged_images,
+    turn_count,
+)
 from dwplan.planner.thresholds import CYCLES_PER_THREAD
 from dwplan.planner.views import View, layer_views
 from dwplan.planner.windows import Window
@@ -68,6 +76,30 @@ class _Layer(NamedTuple):
         return cls(executor, (weights.packed_for(planned),))
 
 
+class _Buffer:
+    """Channels-last images of floats, and copies between them and arrays of any strides."""
+
+    def __init__(self, like: Array, count: int, problem: Problem) -> None:
+        dtype = arguments.data_type("x", like.dtype)
+        self.images = _kernels.aligned_array((count, *like.shape[1:]), dtype, like)
+        self._like = replace(
+            problem, dtype=dtype, weights_dtype=dtype, output_dtype=dtype, activation=IDENTITY
+        )
+
+    @cached_property
+    def _identity(self) -> _Layer:
+        """A layer that multiplies by one, since the loops transpose far faster than NumPy."""
+        _, height, width, channels = self.images.shape
+        ones = Weights(np.ones((channels, 1, 1, 1), self.images.dtype), None)
+        layer = _Layer.of(self._like, Axis(height), Axis(width), ones, channels)
+        (packed,) = layer.packed
+        packed[packed == 0] = -0.0  # the only bias that keeps the sign of a zero
+        return layer
+
+    def copy(self, x: Array, y: Array, threads: int | None) -> Array:
+        return self._identity.executor.run(self._identity.packed, x, y, threads)
+
+
 class TransposedPlan(Plan):
     def __init__(
         self, input_shape: tuple[int, ...], weights: PhaseWeights, settings: Settings
@@ -81,12 +113,13 @@ class TransposedPlan(Plan):
         self._is_stacked = stacks(columns, like.out_channels, like.groups)
         self._phases: dict[Phase, _Layer] = {}
         for phase in layer_phases(rows, columns, self._is_stacked):
-            axes, groups = (
-                (phase.rows.axis, phase.columns.axis),
-                like.groups if phase.has_taps else 1,
-            )
+            axes = phase.rows.axis, phase.columns.axis
+            groups = like.groups if phase.has_taps else 1
             self._phases[phase] = _Layer.of(like, *axes, weights.of(phase), groups)
         self._epilogues = (epilogue_of(like.activation),)
+        self._rereads = rereads_input(self._phases, rows.size * columns.size)
+        # Kept between runs, since new memory costs more in page faults than the layer itself.
+        self._idle_buffers: list[tuple[_Buffer, _Buffer]] = []
 
     @classmethod
     def of(
@@ -137,34 +170,52 @@ class TransposedPlan(Plan):
 
     def run(self, x: Any, out: Any = None, *, n_threads: SupportsIndex | None = None) -> Array:
         threads = self._asked_threads if n_threads is None else arguments.thread_count(n_threads)
-        (rows, columns, like), x = self._problem, arguments.array("x", x)
-        batch, dtype = operands.check_input(like, x.shape, x.dtype), like.output_dtype
-        source = _as_images(x, like.layout)
-        shape = batch, rows.out_size, columns.out_size, like.out_channels
-        if out is not None:
-            result = operands.view_output(out)
-            operands.check_output(self._problem.output_shape(batch), dtype, result)
-            source = source.copy() if operands.share_memory(x, result) else source
-        elif like.layout.channels_first and (
-            x.flags.c_contiguous or source.strides[3] != x.itemsize
-        ):
-            out = result = _kernels.aligned_array((*shape[::3], *shape[1:3]), dtype, x).reshape(
-                self._problem.output_shape(batch)
-            )
+        like, x = self._problem.pointwise, arguments.array("x", x)
+        batch = operands.check_input(like, x.shape, x.dtype)
+        if out is None:
+            out = y = self._new_output(x, batch)
         else:
-            out = result = _from_images(_kernels.aligned_array(shape, dtype, x), like.layout)
-        target = _as_images(result, like.layout)
-        if not batch:
-            pass
-        elif target[0, 0].flags.c_contiguous if self._is_stacked else _has_pixels(target):
-            self._run_phases(source, target, threads)
-        else:
-            whole = _kernels.aligned_array(shape, dtype, x)
-            self._run_phases(source, whole, threads)
-            self._copy.executor.run(self._copy.packed, whole, target, threads)
+            y = operands.view_output(out)
+            operands.check_output(self._problem.output_shape(batch), like.output_dtype, y)
+            x = x.copy() if operands.share_memory(x, y) else x
+        if batch:
+            self._run_images(_as_images(x, like.layout), _as_images(y, like.layout), threads)
         return out  # type: ignore[no-any-return]
 
     __call__ = run
+
+    def _new_output(self, x: Array, batch: int) -> Array:
+        """It is channels last in memory if x is."""
+        rows, columns, like = self._problem
+        layout, size = like.layout, (rows.out_size, columns.out_size)
+        is_last = not x.flags.c_contiguous and x.strides[layout.axes[3]] == x.itemsize
+        if layout.channels_first and not is_last:
+            planes = _kernels.aligned_array((batch, like.out_channels, *size), like.output_dtype, x)
+            return planes.reshape(self._problem.output_shape(batch))
+        images = _kernels.aligned_array((batch, *size, like.out_channels), like.output_dtype, x)
+        return _from_images(images, layout)
+
+    def _run_images(self, x: Array, y: Array, threads: int | None) -> None:
+        """Arrays that are not channels last go through buffers that are, a few images at a time."""
+        loads = not _has_pixels(x) and x.dtype.kind == "f" and self._rereads
+        stores = not (y[0, 0].flags.c_contiguous if self._is_stacked else _has_pixels(y))
+        if not (loads or stores):
+            self._run_phases(x, y, threads)
+            return
+        count = staged_images(x[0].nbytes + y[0].nbytes)
+        try:
+            buffers = self._idle_buffers.pop()
+        except IndexError:
+            buffers = _Buffer(x, count, self._problems[0]), _Buffer(y, count, self._problems[0])
+        for first in range(0, len(x), count):
+            source, target = x[first : first + count], y[first : first + count]
+            loaded, result = (buffer.images[: len(source)] for buffer in buffers)
+            if loads:
+                source = buffers[0].copy(source, loaded, threads)
+            self._run_phases(source, result if stores else target, threads)
+            if stores:
+                buffers[1].copy(result, target, threads)
+        self._idle_buffers.append(buffers)
 
     def _run_phases(self, x: Array, y: Array, threads: int | None) -> None:
         bound = []
@@ -175,7 +226,7 @@ class TransposedPlan(Plan):
             else:
                 target = y[outputs].reshape(shape) if shape else y[outputs]
                 bound.append((layer.executor, layer.packed, x[inputs], target))
-        turns = turn_count(x.nbytes + y.nbytes, self.storage_size)
+        turns = turn_count(x.nbytes, self.storage_size)
         _kernels.run_phases(bound, self._epilogues, turns, threads)
 
     @cached_property
@@ -183,23 +234,15 @@ class TransposedPlan(Plan):
         """Each phase's layer, the indices of its inputs and outputs, and any stacked shape."""
         parts = []
         for phase, layer in self._phases.items():
-            (rows, columns), shape = phase, ()
+            rows, columns = phase
             outputs = columns.outputs
+            shape: tuple[int, ...] = ()
             if columns.stacked > 1:
                 outputs = range(outputs.start, outputs[-1] + columns.stacked)
                 shape = (-1, *layer.executor.output_shape(1)[1:])
             inputs = _index(rows.inputs, columns.inputs) if phase.has_taps else None
             parts.append((layer, inputs, _index(rows.outputs, outputs), shape))
         return parts
-
-    @cached_property
-    def _copy(self) -> _Layer:
-        """A layer that multiplies by one, since the loops transpose far faster than NumPy."""
-        rows, columns, like = self._problem
-        dtype, channels = like.output_dtype, like.out_channels
-        like = replace(like, dtype=dtype, weights_dtype=dtype, activation=IDENTITY)
-        ones = Weights(np.ones((channels, 1, 1, 1), dtype), None)
-        return _Layer.of(like, Axis(rows.out_size), Axis(columns.out_size), ones, channels)
 
     def run_window(self, x: Any, out: Any, thread_id: SupportsIndex) -> None:
         raise ValueError("a transposed layer has no run_window: call run, on parts of the batch")
@@ -227,7 +270,7 @@ class TransposedPlan(Plan):
                     output=f"{self.output_shape} {self.output_dtype}",
                     work=describe.amount(self._batch * work, "FLOP"),
                     loops=describe.loops(layers[next(reversed(layers))]),
-                    copies="all of the result, unless it is channels last in memory",
+                    copies="x and the result, unless they are channels last in memory",
                 ),
                 *describe.memory(self.storage_size, self._scratch_size),
                 *describe_held([self._weights.whole, *self._weights.parts.values()]),
@@ -261,4 +304,4 @@ def _from_images(images: Array, layout: Layout) -> Array:
         return images
     missing = [index for index, axis in enumerate(layout.axes) if axis < 0]
     whole = images.transpose(*missing, *layout.from_nhwc((0, 1, 2, 3)))
-    return whole[(0,) * len(missing)]
+    return whole.squeeze(tuple(range(len(missing))))

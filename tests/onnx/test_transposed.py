@@ -87,6 +87,13 @@ def test_other_types_and_a_part_of_a_concatenation(dtype, tolerance):
     net.check(random(2, 4, 5, 6, dtype=dtype), y, tolerance=tolerance)
 
 
+@pytest.mark.parametrize("kernel", [2, 3, 4])
+def test_computed_weights(kernel):
+    net = Builder()
+    y = net.ConvTranspose(net.values(2, 4, 5, 6), "x", strides=[2, 2], pads=[1, 1, 1, 1])
+    net.check(random(4, 3, kernel, kernel), y)
+
+
 def test_a_model_that_has_run_can_be_pickled():
     net, x = Builder(), random(1, 4, 5, 6)
     y = upsampled(net, kernel=3)

@@ -105,6 +105,18 @@ def test_bits_do_not_depend_on_threads_batch_or_strides(groups, multiplier):
     assert plan.run(x[:0]).shape == (0, *y.shape[1:])
 
 
+@pytest.mark.parametrize("channels", [1, 3, 40])
+def test_a_large_batch_of_planes_has_the_same_bits_down_to_the_signs_of_zeros(channels):
+    x, weights = 9 * random(7, channels, 50, 50), random(channels, 20, 2, 2)
+    options = {"layout": "NCHW", "stride": 2, "activation": "hardswish"}
+    plan = dwplan.plan_conv_transpose(x.shape, weights, **options)
+    pixels = np.empty((7, 100, 100, 20), np.float32).transpose(0, 3, 1, 2)
+    plan(x.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2), pixels)
+    assert np.signbit(pixels[pixels == 0]).any()
+    for count in 7, 1:
+        assert plan(x[:count]).tobytes() == pixels[:count].tobytes()
+
+
 def test_channels_last_memory_stays_so():
     x, weights = random(2, 5, 6, 8), random(8, 4, 3, 3)
     y = dwplan.conv_transpose(x.transpose(0, 3, 1, 2), weights, layout="NCHW", stride=2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from dwplan.spec.caching import cached_property
 from dwplan.spec.slots import Shape, Slot
 from dwplan.spec.transposed import TransposedAxis, outputs_first
 
+_FEWEST_FUSED = 4  # output channels. On fewer, an expression is faster as a step of its own
 
-class Spread(NamedTuple):
+
+class Upsampling(NamedTuple):
     """A `TransposedAxis` whose size is not known yet, and whose kernel is that of the weights."""
 
     stride: int = 1
@@ -50,36 +52,36 @@ class TransposedConvolution(Op):
     """The node's inputs are that of the layer, and then the operands of its epilogue."""
 
     layer: Filter  # with the whole kernel. Only its phases run
-    spreads: tuple[Spread, ...]
+    axes: tuple[Upsampling, ...]
 
     @classmethod
     def of(
-        cls, weights: Array, bias: Array | None, spreads: Sequence[Spread], groups: int
+        cls, weights: Array, bias: Array | None, axes: Sequence[Upsampling], groups: int
     ) -> TransposedConvolution:
         """The weights are (inputs, outputs per group, *kernel)."""
-        if not spreads or weights.ndim != len(spreads) + 2:
+        if not axes or weights.ndim != len(axes) + 2:
             raise ValueError(f"its attributes do not suit weights of shape {weights.shape}")
         if groups < 1 or len(weights) % groups:
             raise ValueError(f"weights of shape {weights.shape} are not in {groups} groups")
-        if min(min(spread[:2]) for spread in spreads) < 1:
+        if min(min(axis[:2]) for axis in axes) < 1:
             raise ValueError("a stride or dilation is below 1")
-        slides = [Slide(k, *s[:2]) for k, s in zip(weights.shape[2:], spreads, strict=True)]
-        return cls(Filter.of(outputs_first(weights, groups), bias, slides, groups), tuple(spreads))
+        slides = [Slide(k, *s[:2]) for k, s in zip(weights.shape[2:], axes, strict=True)]
+        return cls(Filter.of(outputs_first(weights, groups), bias, slides, groups), tuple(axes))
 
     def result_rank(self, *inputs: Value) -> int | None:
-        return None if inputs[1:] else len(self.spreads) + 2
+        return None if inputs[1:] else len(self.axes) + 2
 
-    def _axes(self, sizes: Sequence[int]) -> list[TransposedAxis]:
+    def _sized(self, sizes: Sequence[int]) -> list[TransposedAxis]:
         kernel = [slide.kernel for slide in self.layer.slides]
-        return list(map(Spread.over, self.spreads, sizes, kernel))
+        return list(map(Upsampling.over, self.axes, sizes, kernel))
 
     def _stacks(self, shape: Shape) -> bool:
-        return stacks(self._axes(shape[2:])[-1], self.layer.out_channels, self.layer.groups)
+        return stacks(self._sized(shape[2:])[-1], self.layer.out_channels, self.layer.groups)
 
     def _layer_shape(self, shape: Shape) -> Shape:
-        if len(shape) != len(self.spreads) + 2 or shape[1] != self.layer.channels:
+        if len(shape) != len(self.axes) + 2 or shape[1] != self.layer.channels:
             raise ValueError(f"{self} does not suit an input of shape {shape}")
-        sizes = [axis.out_size for axis in self._axes(shape[2:])]
+        sizes = [axis.out_size for axis in self._sized(shape[2:])]
         return (shape[0], self.layer.out_channels, *sizes)
 
     def shape(self, x: Tensor, *others: Tensor) -> Shape:
@@ -89,12 +91,15 @@ class TransposedConvolution(Op):
         return math.prod(shape) * math.prod(self.layer.weights.shape[1:])
 
     def evaluate(self, x: Array, *others: Array) -> Array:
-        x, y = np.ascontiguousarray(x), np.empty(self._layer_shape(x.shape), x.dtype)
-        source, target = Slot.new(x.shape, x.dtype), Slot.new(y.shape, y.dtype)
+        x = np.ascontiguousarray(x)
+        shape, order = self._layer_shape(x.shape), op.channels_last(x.ndim)
+        source, target = Slot.new(x.shape, x.dtype), Slot.new(shape, x.dtype, order)
+        pixels = np.empty([shape[axis] for axis in order], x.dtype)
+        y = np.moveaxis(pixels, -1, 1)
         if y.size:
             epilogue = Stage.plain(self.layer, y.shape).epilogue
             steps = [step for _, step in self._steps(source, target, epilogue, False)]
-            Program(steps, [source], [target]).run([x, y], Context(1, Arenas()))
+            Program(steps, [source], [target]).run([x, pixels], Context(1, Arenas()))
         return self.layer.epilogue.evaluate(y, *others) if self.layer.epilogue else y
 
     def lower(self, to: Emitter, x: Slot, *others: Slot) -> None:
@@ -102,12 +107,8 @@ class TransposedConvolution(Op):
             Op.lower(self, to, x, *others)
             return
         layer, shape = self.layer, self._layer_shape(x.shape)
-        stage, is_stacked = Stage.fused(layer, shape, others), self._stacks(x.shape)
-        if not stage or (
-            is_stacked and not all(map(_has_adjacent_pixels, stage.epilogue.operands))
-        ):
-            stage = Stage.plain(layer, shape)
-        order = op.channels_last(len(shape))
+        is_stacked, order = self._stacks(x.shape), op.channels_last(len(shape))
+        stage = self._stage(shape, others, is_stacked)
 
         def takes_tiles(y: Slot) -> bool:
             if is_stacked:
@@ -117,16 +118,23 @@ class TransposedConvolution(Op):
         y = to.result(order, takes_tiles) if stage.is_whole else Slot.new(shape, to.dtype, order)
         for phase, step in self._steps(x, y, stage.epilogue, to.has_one_size):
             size = len(phase.rows.outputs), len(phase.columns.outputs) * phase.columns.stacked
-            part = (*shape[:2], *size[-len(self.spreads) :])
+            part = (*shape[:2], *size[-len(self.axes) :])
             to.emit([step], _Title(stage, phase), shape=part)
         if layer.epilogue and not stage.is_whole:
             inputs = [y, *others]
             layer.epilogue.lower_into(to, inputs, to.result(op.order_like(inputs, len(to.shape))))
 
+    def _stage(self, shape: Shape, operands: Sequence[Slot], is_stacked: bool) -> Stage:
+        layer = self.layer
+        fused = Stage.fused(layer, shape, operands) if layer.out_channels >= _FEWEST_FUSED else None
+        if fused and (not is_stacked or all(map(_has_adjacent_pixels, fused.epilogue.operands))):
+            return fused
+        return Stage.plain(layer, shape)
+
     def _steps(
         self, x: Slot, y: Slot, epilogue: BoundEpilogue, fit: bool
     ) -> Iterator[tuple[Phase, LayersStep]]:
-        *_, rows, columns = TransposedAxis(1), *self._axes(x.shape[2:])
+        *_, rows, columns = TransposedAxis(1), *self._sized(x.shape[2:])
         phases = layer_phases(rows, columns, self._stacks(x.shape))
         x, y = op.as_images(x), op.as_images(y)
         for phase in phases:
@@ -169,6 +177,9 @@ class TransposedConvolution(Op):
     def __str__(self) -> str:
         return f"transposed {self.layer}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TransposedConvolution, (self.layer, self.axes)
+
 
 class _Title(NamedTuple):
     stage: Stage
@@ -203,17 +214,17 @@ def _has_adjacent_pixels(images: Slot) -> bool:
 class ComputedTransposedConvolution(Op):
     """Its weights, and any bias, are inputs, so they are packed in each run."""
 
-    spreads: tuple[Spread, ...]
+    axes: tuple[Upsampling, ...]
     groups: int
 
     def result_type(self, *inputs: Value) -> Type:
         return op.one_type(inputs)
 
     def result_rank(self, *inputs: Value) -> int | None:
-        return len(self.spreads) + 2
+        return len(self.axes) + 2
 
     def with_weights(self, weights: Array, bias: Array | None = None) -> TransposedConvolution:
-        return TransposedConvolution.of(weights, bias, self.spreads, self.groups)
+        return TransposedConvolution.of(weights, bias, self.axes, self.groups)
 
     def shape(self, x: Tensor, *weights: Tensor) -> Shape:
         stand_ins = [np.broadcast_to(np.float32(0), each.shape) for each in weights]

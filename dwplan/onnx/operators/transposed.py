@@ -5,7 +5,7 @@ from typing import Literal
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops.op import Value, one_type
-from dwplan.graph.ops.transposed import ComputedTransposedConvolution, Spread
+from dwplan.graph.ops.transposed import ComputedTransposedConvolution, Upsampling
 from dwplan.onnx.operators.table import AutoPad, Sizes, translates
 
 
@@ -42,8 +42,8 @@ def _conv_transpose(
         raise ValueError("a pad or an output padding is below 0")
     after = [pad - extra for pad, extra in zip(pads[rank:], added, strict=True)]
     longer_before = [auto_pad != "SAME_UPPER"] * rank
-    spreads = tuple(map(Spread, strides, dilations, pads, after, sizes, longer_before))
-    layer = ComputedTransposedConvolution(spreads, group)
+    axes = tuple(map(Upsampling, strides, dilations, pads, after, sizes, longer_before))
+    layer = ComputedTransposedConvolution(axes, group)
     given = [weights] if bias is None else [weights, bias]
     arrays = [value.data for value in given if value.data is not None]
     if len(arrays) < len(given):
