@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
@@ -17,9 +18,10 @@ T = TypeVar("T")
 ABSENT = -1  # in place of an optional input
 _SCHEMA_VERSION = 3
 _MOST_AXES = 32
+_NEW_CODE_SLOT = 10  # in the vtable of an OperatorCode
 _EMPTY_TABLE = bytes([8, 0, 0, 0, 4, 0, 4, 0, 4, 0, 0, 0])  # each field of it has its default
 
-_TYPE_NAMES = {
+_TYPE_NAMES: dict[int, str] = {
     code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()
 }
 TYPES = {"bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"}
@@ -105,7 +107,8 @@ class File:
             raise ValueError(f"a tensor has the shape {shape[:8]} and signature {signature[:8]}")
         if len(shape) > _MOST_AXES:
             raise ValueError(f"a tensor has {len(shape)} axes")
-        kind, quantization = type_name(table.Type()), table.Quantization()
+        kind = _TYPE_NAMES.get(table.Type(), f"type {table.Type()}")
+        quantization = table.Quantization()
         if quantization and quantization.ScaleLength() and not kind.startswith("float"):
             kind = f"quantized {kind}"
         elif table.Sparsity() or table.IsVariable():
@@ -131,10 +134,6 @@ class File:
         return indices
 
 
-def type_name(code: int) -> str:
-    return _TYPE_NAMES.get(code, f"type {code}")
-
-
 def integers(table: Any, field: str) -> list[int]:
     vector = getattr(table, f"{field}AsNumpy")()  # 0 if the field is left out
     return vector.tolist() if isinstance(vector, np.ndarray) else []
@@ -156,7 +155,9 @@ def _text(stored: bytes | None) -> str:
 
 
 def _operator_name(table: Any) -> str:
-    code = table.BuiltinCode()
+    # The code has an old field and a new one, and the larger counts. The package's own
+    # `BuiltinCode` would take an operator that fills in only the new one for an ADD.
+    code = max(table.DeprecatedBuiltinCode(), table._tab.GetSlot(_NEW_CODE_SLOT, 0, Int32Flags))
     if code == tflite.BuiltinOperator.CUSTOM:
         return _text(table.CustomCode())
     return str(tflite.BUILTIN_OPCODE2NAME.get(code, f"operator code {code}"))

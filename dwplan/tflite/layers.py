@@ -24,7 +24,7 @@ _MEDIAPIPE_SAME = 1  # TfLitePadding, which is not the schema's numbering
 
 
 def _image(x: Tensor) -> Value:
-    if x.rank != 4:
+    if x.rank not in (4, None):
         raise ValueError(f"its input has {x.rank} axes, and an image has 4")
     return x.image
 
@@ -61,7 +61,7 @@ def _convolve(s: Site, x: Tensor, weights: Array, bias: Array | None, groups: in
 @translates("CONV_2D", options=tflite.Conv2DOptions)
 def _conv(s: Site, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Result:
     values, shift = _weights(x, weights, bias)
-    groups = max(x.channels // values.shape[-1], 1)
+    groups = max((x.channels or 0) // values.shape[-1], 1)
     return _convolve(s, x, values.transpose(TO_IMAGE), shift, groups)
 
 
@@ -90,7 +90,7 @@ def _fully_connected(s: Site, x: Tensor, weights: Tensor, bias: Tensor | None = 
 @translates("BATCH_MATMUL", options=tflite.BatchMatMulOptions)
 def _batch_matmul(s: Site, a: Tensor, b: Tensor) -> Result:
     def matrices(x: Tensor, is_transposed: bool) -> Value:
-        *stack, rows, columns = range(x.rank)
+        *stack, rows, columns = range(x.known_rank)
         swap = views.Transpose((*stack, columns, rows))
         return s.g.add(swap, x.plain) if is_transposed else x.plain
 
@@ -132,7 +132,7 @@ def _transpose_conv(
     sizes = (s.sizes if shape.value.data is None else shape.data.tolist())[1:3]
     strides = s.options.StrideH(), s.options.StrideW()
     y = s.activated(_conv_transpose(s, x, weights, bias, strides, _is_same(s), sizes))
-    if not sizes or "?" in sizes:  # this refuses a run that asks for other sizes than Keras's
+    if not s.sizes or "?" in s.sizes[1:]:  # each run must then check the sizes that it gets
         wanted = s.g.add(indexing.Gather(0), shape.plain, s.ints(TO_IMAGE))
         y = s.g.add(views.Reshape(False), y, wanted)
     return Result(y, is_image=True)
@@ -174,9 +174,9 @@ def _depth_blocks(s: Site, x: Tensor) -> Result:
 @translates("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
 def _batch_blocks(s: Site, x: Tensor, block: Tensor, margins: Tensor) -> Result:
     """The margins are padded before the move to the batch, and cropped after the move back."""
-    g, is_sequence = s.g, x.rank == 3
-    if block.data.shape != (x.rank - 2,) or block.data.min() < 1:
-        raise ValueError(f"blocks of {block.data} do not suit {x.rank} axes")
+    g, is_sequence = s.g, block.data.size == 1
+    if block.data.shape not in ((1,), (2,)) or block.data.min() < 1:
+        raise ValueError(f"{block.data} are not the sizes of a block")
     if is_sequence:  # (N, L, C) becomes an image of one row
         y = g.add(views.Transpose(TO_IMAGE), g.add(views.Unsqueeze(), x.plain, s.ints([1])))
     else:

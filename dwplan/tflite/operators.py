@@ -14,7 +14,7 @@ from dwplan.graph.ops.op import Value, axis_of, integers
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
 from dwplan.tflite import file
-from dwplan.tflite.tensors import TO_PLAIN, Result, Tensor, in_one_order
+from dwplan.tflite.tensors import TO_PLAIN, Result, Tensor, in_one_order, moved_axis
 from dwplan.tflite.translation import CLAMPS, Site, translates
 
 # Elementwise
@@ -115,20 +115,22 @@ def _cast(s: Site, x: Tensor) -> Result:
 
 # Reductions
 
-_REDUCTIONS = {"MEAN": "mean", "REDUCE_MAX": "max", "REDUCE_MIN": "min", "SUM": "sum"}
+_REDUCTIONS: dict[str, reductions.Function] = {
+    "MEAN": "mean",
+    "REDUCE_MAX": "max",
+    "REDUCE_MIN": "min",
+    "SUM": "sum",
+}
 
 
 @translates(*_REDUCTIONS, options=tflite.ReducerOptions)
 def _reduce(s: Site, x: Tensor, axes: Tensor) -> Result:
-    listed, keeps_axes = (
-        [axis_of(axis, x.rank) for axis in integers(axes.data)],
-        s.options.KeepDims(),
-    )
+    listed, keeps_axes = integers(axes.data), s.options.KeepDims()
+    moved = [*map(x.axis, listed)]
     op = reductions.Reduce(_REDUCTIONS[s.call.operator], keeps_axes, default="none")
     # Without its channels, or without its pixels, an image has the same axes in either order.
-    if x.is_image and (keeps_axes or 3 in listed or {1, 2} <= set(listed)):
-        y = s.g.add(op, x.value, s.ints([*map(x.axis, listed)]))
-        return Result(y, keeps_axes)
+    if x.is_image and (keeps_axes or 1 in moved or {2, 3} <= set(moved)):
+        return Result(s.g.add(op, x.value, s.ints(moved)), keeps_axes)
     return Result(s.g.add(op, x.plain, s.ints(listed)))
 
 
@@ -184,7 +186,7 @@ def _expand_dims(s: Site, x: Tensor, axis: Tensor) -> Result:
 
 @translates("TRANSPOSE")
 def _transpose(s: Site, x: Tensor, order: Tensor) -> Result:
-    """Those that a converter put round each layer of a channels-first network vanish."""
+    """Those that a converter put around each layer of a channels-first network vanish."""
     axes = tuple(map(x.axis, integers(order.data)))
     if x.rank == 4 and axes in (TO_PLAIN, (0, 1, 2, 3)):
         return Result(x.value, is_image=axes == TO_PLAIN)
@@ -204,7 +206,7 @@ def _fill(s: Site, shape: Tensor, value: Tensor) -> Result:
 @translates("CONCATENATION", options=tflite.ConcatenationOptions)
 def _concatenation(s: Site, *parts: Tensor) -> Result:
     values, are_images = in_one_order(parts)
-    axis = TO_PLAIN[axis_of(s.options.Axis(), 4)] if are_images else s.options.Axis()
+    axis = moved_axis(s.options.Axis(), are_images)
     return Result(s.activated(s.g.add(movement.Concat(axis), *values)), are_images)
 
 
@@ -252,11 +254,12 @@ def _split_v(s: Site, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Result]:
 class _Slice(views.Slicing):
     """Its parameters are starts and sizes, in which -1 takes what is left."""
 
-    axes: tuple[int, ...]
+    is_image: bool
 
     def slices(self, shape: Shape, *parameters: Array) -> dict[int, slice]:
         slices = {}
-        for axis, start, size in zip(self.axes, *map(integers, parameters), strict=True):
+        for index, (start, size) in enumerate(zip(*map(integers, parameters), strict=True)):
+            axis = moved_axis(index, self.is_image)
             if not 0 <= start <= shape[axis] - max(size, 0) or size < -1:
                 raise ValueError(f"{size} elements from {start} do not lie in {shape[axis]}")
             slices[axis] = slice(start, None if size == -1 else start + size)
@@ -265,15 +268,14 @@ class _Slice(views.Slicing):
 
 @translates("SLICE")
 def _slice(s: Site, x: Tensor, starts: Tensor, sizes: Tensor) -> Result:
-    op = _Slice(tuple(map(x.axis, range(x.rank))))
-    return x.like(s.g.add(op, x.value, starts.plain, sizes.plain))
+    return x.like(s.g.add(_Slice(x.is_image), x.value, starts.plain, sizes.plain))
 
 
 @dataclass(frozen=True)
 class _StridedSlice(views.Slicing):
-    """Its parameters are starts, ends and steps. A bit of a mask stands for one of `axes`."""
+    """Its parameters are starts, ends and steps. Each mask has a bit for each axis."""
 
-    axes: tuple[int, ...]
+    is_image: bool
     open_starts: int
     open_ends: int
     single: int  # only the element at the start is taken
@@ -286,7 +288,7 @@ class _StridedSlice(views.Slicing):
             part = slice(first, None if self.open_ends & bit else end, step)
             if self.single & bit:
                 part = slice(first, (first or 0) + 1 or None)
-            slices[self.axes[index]] = part
+            slices[moved_axis(index, self.is_image)] = part
         return slices
 
 
@@ -295,11 +297,10 @@ def _strided_slice(s: Site, x: Tensor, starts: Tensor, ends: Tensor, steps: Tens
     options, parameters = s.options, [starts.plain, ends.plain, steps.plain]
     if options.EllipsisMask() or options.NewAxisMask() or options.Offset():
         raise UnsupportedModelError("it has an ellipsis, new axes or offsets")
-    masks, axes = (options.BeginMask(), options.EndMask(), options.ShrinkAxisMask()), range(x.rank)
-    if not (dropped := [axis for axis in axes if options.ShrinkAxisMask() >> axis & 1]):
-        op = _StridedSlice(tuple(map(x.axis, axes)), *masks)
-        return x.like(s.g.add(op, x.value, *parameters))
-    y = s.g.add(_StridedSlice(tuple(axes), *masks), x.plain, *parameters)
+    masks = options.BeginMask(), options.EndMask(), options.ShrinkAxisMask()
+    if not (dropped := [axis for axis in range(32) if options.ShrinkAxisMask() >> axis & 1]):
+        return x.like(s.g.add(_StridedSlice(x.is_image, *masks), x.value, *parameters))
+    y = s.g.add(_StridedSlice(False, *masks), x.plain, *parameters)
     return Result(s.g.add(views.Squeeze(), y, s.ints(dropped)))
 
 

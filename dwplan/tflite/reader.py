@@ -17,7 +17,7 @@ from dwplan.graph.shapes import Shaper
 from dwplan.graph.values import Graph, Port
 from dwplan.tflite import layers, operators  # noqa: F401 (they fill OPERATORS)
 from dwplan.tflite.file import ABSENT, TYPES, Call, File
-from dwplan.tflite.tensors import Result, Tensor
+from dwplan.tflite.tensors import Result, Sizes, Tensor
 from dwplan.tflite.translation import OPERATORS, Site
 
 _signature_of = cache(inspect.signature)
@@ -114,9 +114,9 @@ class _Reader:
             raise ValueError(f"{self._file.name_of(index)!r} is made twice")
         if dtype != declared.type:
             raise ValueError(f"{self._file.name_of(index)!r} is {dtype}, not {declared.type}")
-        self._tensors[index] = Tensor(self._g, result, declared.shape, self._sizes(index))
+        self._tensors[index] = Tensor(self._g, result, declared.signature, self._sizes(index))
 
-    def _sizes(self, index: int) -> tuple[int | str, ...]:
+    def _sizes(self, index: int) -> Sizes:
         return self._file.tensors[index].signature if self._has_sizes else ()
 
     def _check_shapes(self, graph: Graph) -> None:

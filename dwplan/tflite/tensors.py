@@ -7,7 +7,7 @@ graph's order from layer to layer, and is turned back only for an operator that 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops.op import Value, axis_of
 from dwplan.graph.ops.views import Transpose, Unsqueeze
 from dwplan.spec.arguments import Array
-from dwplan.spec.slots import Shape
+
+Sizes: TypeAlias = tuple[int | str, ...]  # an axis of any size is a string
 
 TO_IMAGE, TO_PLAIN = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -29,13 +30,12 @@ class Result(NamedTuple):
 class Tensor:
     """A tensor of the file. Each order of its axes is made when it is first asked for."""
 
-    def __init__(
-        self, g: GraphBuilder, result: Result, declared: Shape, sizes: tuple[int | str, ...]
-    ) -> None:
-        """`sizes` are those that every run is known to have, or empty."""
+    def __init__(self, g: GraphBuilder, result: Result, declared: Sizes, sizes: Sizes) -> None:
+        """`sizes` are the `declared` ones if those are checked, and are otherwise empty."""
         value, self.is_image = result
-        self.rank = len(declared) if value.rank is None else value.rank
-        self.channels = declared[-1] if declared else 0
+        # The file declares no axes both for a scalar and for a tensor of unknown rank.
+        self.rank = (len(declared) or None) if value.rank is None else value.rank
+        self.channels = declared[-1] if declared and isinstance(declared[-1], int) else None
         self.dtype, self.sizes = value.dtype, sizes
         self._g, self._orders = g, {self.is_image: value}
 
@@ -55,7 +55,7 @@ class Tensor:
         """Missing axes are added in front, as broadcasting does."""
         if True not in self._orders:
             g, value = self._g, self.value
-            if self.rank < 4:
+            if self.rank is not None and self.rank < 4:
                 value = g.add(Unsqueeze(), value, g.constant(range(4 - self.rank), np.int64))
             self._orders[True] = g.add(Transpose(TO_IMAGE), value)
         return self._orders[True]
@@ -67,16 +67,26 @@ class Tensor:
             raise UnsupportedModelError("its weights, axes or block sizes are not constants")
         return data
 
+    @property
+    def known_rank(self) -> int:
+        if self.rank is None:
+            raise UnsupportedModelError("nothing says how many axes its input has")
+        return self.rank
+
     def axis(self, axis: int) -> int:
         """Where one of the file's axes is in `value`."""
-        return TO_PLAIN[axis_of(axis, 4)] if self.is_image else axis
+        return moved_axis(axis, self.is_image)
 
     def like(self, value: Value) -> Result:
         """A result whose axes are in the order of `value`'s."""
         return Result(value, self.is_image)
 
 
+def moved_axis(axis: int, is_image: bool) -> int:
+    return TO_PLAIN[axis_of(axis, 4)] if is_image else axis
+
+
 def in_one_order(tensors: Sequence[Tensor]) -> tuple[list[Value], bool]:
     """Their values, as images if any of them is one, and whether they are."""
-    are_images = any(x.is_image for x in tensors) and all(x.rank <= 4 for x in tensors)
+    are_images = any(x.is_image for x in tensors) and all(x.rank in range(5) for x in tensors)
     return [x.image if are_images else x.plain for x in tensors], are_images

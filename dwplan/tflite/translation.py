@@ -17,7 +17,7 @@ from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.views import Transpose
 from dwplan.tflite.file import Call
-from dwplan.tflite.tensors import Result, Tensor
+from dwplan.tflite.tensors import Result, Sizes, Tensor
 
 _ACTIVATIONS = tflite.ActivationFunctionType
 CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
@@ -31,7 +31,7 @@ class Site(NamedTuple):
     call: Call
     options: Any  # of the class that the translation asked for
     type: str  # that the file gives the first result
-    sizes: tuple[int | str, ...]  # of that result, as in `Tensor`
+    sizes: Sizes  # of that result, as in `Tensor`
 
     def ints(self, values: object) -> Value:
         return self.g.constant(values, np.int64)

@@ -91,7 +91,8 @@ class Network:
             tensors.append(table("Tensor", **fields))
         for index, (operator, inputs, results, options, fields) in enumerate(self.calls):
             code = getattr(tflite.BuiltinOperator, operator, tflite.BuiltinOperator.CUSTOM)
-            names = {"BuiltinCode": code, "DeprecatedBuiltinCode": min(code, 127)}
+            is_old = index % 2 and code < 127  # writers fill in either field
+            names = {"DeprecatedBuiltinCode" if is_old else "BuiltinCode": code}
             names["CustomCode"] = None if operator.isupper() else operator
             names["Version"] = 2 if operator == "BROADCAST_TO" else 1  # it has no first one
             codes.append(table("OperatorCode", **names))

@@ -1,4 +1,4 @@
-"""Space-to-batch round a convolution becomes dilation, as either format spells it."""
+"""Space-to-batch around a convolution becomes dilation, as either format spells it."""
 
 import numpy as np
 import pytest

@@ -144,3 +144,13 @@ def test_the_command_feeds_pictures_with_their_channels_last(tmp_path):
     with np.load(tmp_path / "out/a.png.npz") as saved:
         for name, y in dwplan.load(path).run(pixels[None] / np.float32(255)).items():
             np.testing.assert_allclose(saved[name], y[0], atol=1e-5)
+
+
+def test_tensors_may_declare_no_shape():
+    net = Network()
+    image = net.conv(net.input(1, 6, 6, 4), weights(4, 3, 3, 4))
+    unknown = net.add("EXPAND_DIMS", net.add("SQUEEZE", image, options="Squeeze"), ints(0))
+    part = net.add("SLICE", unknown, ints(0, 1, 0, 0), ints(1, 3, -1, -1))
+    mean = net.add("MEAN", unknown, ints(-2), options="Reducer")
+    total = net.add("ADD", image, unknown)
+    assert_agrees(net.file(net.conv(part, weights(2, 1, 1, 4)), mean, total))

@@ -1,4 +1,4 @@
-"""Space-to-batch and its inverse, which TensorFlow puts round a convolution to dilate it."""
+"""Space-to-batch and its inverse, which TensorFlow puts around a convolution to dilate it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Recognise space-to-batch round a convolution as dilation.
+"""Recognise space-to-batch around a convolution as dilation.
 
 TensorFlow pads, moves each place in a block of pixels to the batch, convolves, moves them back and
 crops. TFLite has operators for the moves. tf2onnx spells them with SpaceToDepth and DepthToSpace
