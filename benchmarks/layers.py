@@ -27,12 +27,13 @@ class Layer:
     stride: tuple[int, int]
     dilation: tuple[int, int]
     padding: tuple[int, int, int, int]  # top, bottom, left, right
-    transposed: bool = False  # its padding is then cropped from its output
-    output_padding: tuple[int, int] = (0, 0)
     # Read only by the suites that let each layer choose.
     layout: str = "NHWC"
     dtype: str = "float32"
     subnormal_weights: bool = False
+    # A transposed layer crops its padding from its output.
+    transposed: bool = False
+    output_padding: tuple[int, int] = (0, 0)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Layer":

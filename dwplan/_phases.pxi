@@ -49,10 +49,11 @@ def run_phases(list phases, tuple epilogues, Py_ssize_t turns, n_threads):
         runs[index] = executor.bind(weights, epilogues, x, y)
         output_size += runs[index].output_size
         cycles += len(x) * executor.cycles_per_image
-    cdef int threads = <int>max(min(cycles / CYCLES_PER_THREAD, visible_processors()), 1)
+    cdef int threads = <int>max(min(cycles / CYCLES_PER_THREAD, n_threads or INT_MAX), 1)
     is_default = n_threads is None and threads > 1
     try:
-        threads = min(threads, join_default_runs() if is_default else n_threads or 1)
+        if threads > 1:
+            threads = min(threads, join_default_runs() if is_default else visible_processors())
         for index in range(count):
             runs[index].large_output = output_size >= (
                 LARGE_OUTPUT if threads == 1 else LARGE_SHARED_OUTPUT
