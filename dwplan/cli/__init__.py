@@ -118,7 +118,7 @@ def _describe(arguments: argparse.Namespace) -> int:
 def _plan_layer(arguments: argparse.Namespace) -> dwplan.Plan:
     shape = arguments.shape
     if shape is None:
-        raise ValueError("describe needs a model, or --shape for a layer")
+        raise ValueError("describe needs a .tflite or an ONNX file, or --shape for a layer")
     options = {name: value for name in _LAYER_OPTIONS if (value := getattr(arguments, name))}
     layout = options.setdefault("layout", "NLC" if len(shape) == 3 else "NHWC")
     if len(shape) != len(layout):
