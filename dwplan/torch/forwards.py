@@ -64,7 +64,7 @@ class _ConvForward(_Forward):
 
     def __call__(self, input: Any) -> Any:
         self._refuse_training()
-        y = None if _is_intercepted() else self._run(input)
+        y = None if is_intercepted() else self._run(input)
         return type(self.module).forward(self.module, input) if y is None else y
 
     def _note(self) -> str:
@@ -84,7 +84,7 @@ class _SequentialForward(_Forward):
 
     def __call__(self, input: Any) -> Any:
         self._refuse_training()
-        if _is_intercepted() or _has_global_hooks():
+        if is_intercepted() or _has_global_hooks():
             return type(self.module).forward(self.module, input)
         return self._take(self._steps(), input)
 
@@ -174,7 +174,7 @@ def _has_global_hooks() -> bool:
     return bool(every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
 
 
-def _is_intercepted() -> bool:
+def is_intercepted() -> bool:
     """Whether something wants to see or change each of PyTorch's operators."""
     return bool(
         _is_compiling()

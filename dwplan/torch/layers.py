@@ -17,7 +17,7 @@ from dwplan.graph.model import Model, compile_graph
 from dwplan.graph.ops.convolution import Filter
 from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.slides import Slide
-from dwplan.graph.values import Port
+from dwplan.graph.values import Graph, Port
 from dwplan.runtime.arena import Arenas
 from dwplan.spec.arguments import Array
 
@@ -104,8 +104,14 @@ def read(layers: Sequence[Any]) -> Model:
         for layer in layers:
             builder.origin = type(layer).__name__
             x = _KINDS[type(layer)].add(builder, x, layer)
-    port, arenas = Port._of("output", x.dtype, x.shape), _shared.setdefault("arenas", Arenas())
-    return compile_graph(builder.graph([x]), ["input"], [port], arenas=arenas)
+    return model_of(builder.graph([x]))
+
+
+def model_of(graph: Graph, n_threads: int | None = None) -> Model:
+    inputs = [f"input {index}" for index in range(len(graph.inputs))]
+    outputs = [Port._of(f"output {i}", y.dtype, y.shape) for i, y in enumerate(graph.outputs)]
+    arenas = _shared.setdefault("arenas", Arenas())
+    return compile_graph(graph, inputs, outputs, n_threads, arenas=arenas)
 
 
 def is_dense_float(tensor: Any) -> bool:
@@ -119,14 +125,14 @@ def is_dense_float(tensor: Any) -> bool:
     )
 
 
-def _array(tensor: Tensor) -> Array:
+def array_of(tensor: Tensor) -> Array:
     """A copy in float32 at least, so that folding neither overflows nor rounds."""
     dtype = torch.promote_types(tensor.dtype, torch.float32)
     return tensor.detach().to(dtype, memory_format=torch.contiguous_format, copy=True).numpy()
 
 
 def _vector(builder: GraphBuilder, x: Value, tensor: Tensor) -> Value:
-    return replace(builder.constant(_array(tensor)), dtype=x.dtype)
+    return replace(builder.constant(array_of(tensor)), dtype=x.dtype)
 
 
 def _is_vector(tensor: Tensor | None, size: int, dtype: torch.dtype) -> bool:
@@ -157,8 +163,10 @@ def _slides(conv: Any) -> list[Slide]:
 
 
 def _convolution(builder: GraphBuilder, x: Value, conv: Any) -> Value:
-    bias = None if conv.bias is None else _array(conv.bias)
-    layer = Filter.of(_array(conv.weight), bias, _slides(conv), int(conv.groups), conv.padding_mode)
+    bias = None if conv.bias is None else array_of(conv.bias)
+    layer = Filter.of(
+        array_of(conv.weight), bias, _slides(conv), int(conv.groups), conv.padding_mode
+    )
     return builder.convolve(x, layer)
 
 
@@ -201,7 +209,7 @@ def _prelu_suits(layer: Any, conv: Any) -> bool:
     return any(_is_vector(layer.weight, size, conv.weight.dtype) for size in (1, len(conv.weight)))
 
 
-def _hardsigmoid(builder: GraphBuilder, x: Value, layer: Any) -> Value:
+def hardsigmoid(builder: GraphBuilder, x: Value) -> Value:
     return builder.apply("divide", builder.clamp(builder.apply("add", x, 3), 0, 6), 6)
 
 
@@ -246,7 +254,7 @@ _KINDS: dict[type[nn.Module], _Kind] = {
     **_FOLDED,
     nn.Sigmoid: _function("sigmoid"),
     nn.Tanh: _function("tanh"),
-    nn.Hardsigmoid: _Kind(_hardsigmoid),
+    nn.Hardsigmoid: _Kind(lambda builder, x, layer: hardsigmoid(builder, x)),
     nn.PReLU: _Kind(_prelu, tensors=["weight"], suits=_prelu_suits),
     nn.LeakyReLU: _Kind(
         lambda builder, x, layer: builder.apply("prelu", x, layer.negative_slope),
