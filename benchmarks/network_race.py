@@ -1,7 +1,8 @@
-"""Times engines on whole networks: what `models` and `eager` have in common."""
+"""Times engines on whole networks: what `models`, `eager` and `compiled` have in common."""
 
 import argparse
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -35,6 +36,7 @@ class Result(NamedTuple):
     threads: int
     milliseconds: dict[str, float | None]  # None for an engine that cannot read the network
     error: float  # dwplan's largest, in the terms of TOLERANCE
+    first_seconds: dict[str, float]
 
     @property
     def peer_time(self) -> float:
@@ -71,7 +73,13 @@ class _Lane:
             self._run = self._engine(job.network, job.input, self._threads)
         except NotImplementedError:
             return None
-        return [np.asarray(output) for output in self._run()]
+        start = time.perf_counter()
+        outputs = self._run()
+        self._first_seconds = time.perf_counter() - start
+        return [np.asarray(output) for output in outputs]
+
+    def first_seconds(self) -> float:
+        return self._first_seconds
 
     def take_turn(self) -> float:
         with helpers_apart(self._threads):
@@ -125,7 +133,8 @@ def _race(
                 if round_index < 2 or min(best.values()) < _SLOW_CALL_SECONDS:
                     best = {name: min(best[name], workers[name].call("take_turn")) for name in best}
             times = dict.fromkeys(engines) | {name: 1e3 * best[name] for name in best}
-            yield Result(job, threads, times, errors["dwplan"])
+            firsts = {name: workers[name].call("first_seconds") for name in best}
+            yield Result(job, threads, times, errors["dwplan"], firsts)
 
 
 def _error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

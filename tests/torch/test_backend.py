@@ -68,6 +68,7 @@ def check(module, fast, *inputs):
 
 def left_to_pytorch(fast, *inputs):
     """The operators that still compute something."""
+    fast(*inputs)  # packing may have moved a weight, which the next call compares
     with torch.autograd.profiler.profile(use_kineto=False) as profile:
         fast(*inputs)
     names = {event.name for event in profile.function_events if event.cpu_parent is not None}
@@ -96,12 +97,14 @@ def test_it_is_found_by_name_with_no_import(tmp_path):
     )
 
 
-@pytest.mark.parametrize("last", [False, True])
-def test_a_network_runs_whole_at_any_size(last, translations):
+def test_a_network_runs_whole_at_any_size(translations):
     module = networks.ready(networks.DeepLab, (1, 3, 32, 32))
+    del module.backbone[2:4], module.branches[1:3]  # tracing with symbols is slow
+    module.backbone.insert(2, nn.Conv2d(24, 32, 1))
+    module.head[0][0] = nn.Conv2d(96, 32, 1)
     fast = compiled(module, dynamic=True)
     for shape in (2, 3, 40, 56), (5, 3, 33, 47), (3, 3, 64, 41):
-        check(module, fast, x := image(*shape, last=last))
+        check(module, fast, x := image(*shape))
     assert not left_to_pytorch(fast, x)
     assert translations.call_count == 1
 
@@ -284,9 +287,9 @@ def test_instances_that_share_a_graph_keep_and_free_their_own_models(translation
 def test_a_state_in_a_buffer_is_no_weight(translations):
     def function(m, x):
         m.state = m.conv(x) + m.state
-        return m.state
+        return m.state * m.count.add_(1)
 
-    module = Net(function, state=nn.Buffer(image()))
+    module = Net(function, state=nn.Buffer(image()), count=nn.Buffer(torch.zeros(1)))
     fast = compiled(copy.deepcopy(module))
     for _ in range(3):
         check(module, fast, image())

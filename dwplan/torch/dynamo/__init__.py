@@ -17,6 +17,7 @@ from typing import Any
 from functorch.compile import make_boxed_func, nop  # type: ignore[import-untyped, unused-ignore]
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
 from torch.utils._pytree import tree_leaves
 
 from dwplan.spec import arguments
@@ -41,7 +42,10 @@ def backend(
     regions: list[Region] = []
 
     def lower(functional: fx.GraphModule, _: Sequence[Any]) -> Any:
-        module = partition(functional, examples, n_threads)
+        traced: Any = TracingContext.get().fw_metadata
+        mutated = traced.mutated_inp_runtime_indices
+        steady = [None if index in mutated else each for index, each in enumerate(examples)]
+        module = partition(functional, steady, n_threads)
         regions.extend(child for child in module.children() if isinstance(child, Region))
         return make_boxed_func(module.forward)
 

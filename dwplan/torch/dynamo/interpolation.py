@@ -50,8 +50,8 @@ def _example(argument: Any) -> Any:
 
 
 def _per_axis(given: Any, count: int) -> Any:
-    return given if given is None or isinstance(given, Sequence) else [given] * count
+    return given if given is None or isinstance(_example(given), Sequence) else [given] * count
 
 
-def _are(arguments: Sequence[Any] | None, types: tuple[type, ...]) -> bool:
-    return all(isinstance(_example(argument), types) for argument in arguments or ())
+def _are(arguments: Any, types: tuple[type, ...]) -> bool:
+    return all(isinstance(_example(argument), types) for argument in _example(arguments) or ())

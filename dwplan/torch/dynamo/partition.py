@@ -39,7 +39,10 @@ def is_stored(given: Any) -> bool:
 def partition(
     functional: fx.GraphModule, examples: Sequence[Any], n_threads: int | None
 ) -> fx.GraphModule:
-    """A module that gives the same results, and has a `Region` as a child for each region."""
+    """A module that gives the same results, and has a `Region` as a child for each region.
+
+    `examples` has None for each input that the graph mutates, which is therefore no weight.
+    """
     graph = functional.graph
     graph.eliminate_dead_code()
     inputs = graph.find_nodes(op="placeholder")
@@ -68,7 +71,8 @@ def partition(
     for stage, nodes in sorted(stages.items()):
         if stage not in regions:
             for node in nodes:
-                _copy(node, result, copies)
+                if node in wanted or node.is_impure():
+                    _copy(node, result, copies)
         elif outputs := [node for node in nodes if node in wanted]:
             part, name = subgraphs[stage], f"region_{stage // 2}"
             functional.add_module(name, Region(part, outputs, list(symbols), n_threads))
@@ -182,5 +186,5 @@ def _stages(
             ready = latest = max(ready, latest)
             stages[ready].append(node)
         in_pytorch[node], in_region[node] = ready, ready + 1
-    stages[max(stages) + 2 & ~1].append(stages[latest].pop())  # the output follows every region
+    stages[2 * len(graph.nodes)].append(stages[latest].pop())  # the output follows every region
     return stages
