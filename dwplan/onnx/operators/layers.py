@@ -11,6 +11,7 @@ from dwplan.graph.ops.op import Value, one_type
 from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.products import MatMul
 from dwplan.graph.ops.slides import Slide
+from dwplan.graph.ops.transposed import ComputedTransposedConvolution
 from dwplan.onnx.operators.elementwise import times
 from dwplan.onnx.operators.table import OPERATORS, AutoPad, Sizes, ints, translates
 
@@ -50,6 +51,17 @@ def _conv(
             raise UnsupportedModelError("nothing says how many axes its kernel has")
         strides = [1] * (rank - 2)
     layer = ComputedConvolution(slides_of(kernel_shape, strides, dilations, pads, auto_pad), group)
+    return add_layer(g, layer, x, weights, bias)
+
+
+def add_layer(
+    g: GraphBuilder,
+    layer: ComputedConvolution | ComputedTransposedConvolution,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+) -> Value:
+    """Constant weights become part of the op."""
     given = [weights] if bias is None else [weights, bias]
     arrays = [value.data for value in given if value.data is not None]
     if len(arrays) < len(given):

@@ -4,8 +4,9 @@ from typing import Literal
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError
-from dwplan.graph.ops.op import Value, one_type
+from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.transposed import ComputedTransposedConvolution, Upsampling
+from dwplan.onnx.operators.layers import add_layer
 from dwplan.onnx.operators.table import AutoPad, Sizes, translates
 
 
@@ -44,9 +45,4 @@ def _conv_transpose(
     longer_before = [auto_pad != "SAME_UPPER"] * rank
     axes = tuple(map(Upsampling, strides, dilations, pads, after, sizes, longer_before))
     layer = ComputedTransposedConvolution(axes, group)
-    given = [weights] if bias is None else [weights, bias]
-    arrays = [value.data for value in given if value.data is not None]
-    if len(arrays) < len(given):
-        return g.add(layer, x, *given)
-    one_type([x, *given])
-    return g.add(layer.with_weights(*arrays), x)
+    return add_layer(g, layer, x, weights, bias)
