@@ -29,6 +29,8 @@ from dwplan.spec.arguments import Array
 
 def runner_of(graph: Graph) -> Runner:
     """For a graph as its builder left it."""
+    if any(value.dtype == OPAQUE for value in graph.inputs):  # which no program can even hand on
+        return Staged(graph, _stage_numbers(graph))
     if (deciding := branches.deciding_inputs(graph)) is not None:
         return Branching(graph, deciding)
     return _runner_as_it_is(graph)
@@ -36,9 +38,7 @@ def runner_of(graph: Graph) -> Runner:
 
 def _runner_as_it_is(graph: Graph) -> Runner:
     stages = _stage_numbers(graph)
-    # A program cannot even hand on what is no tensor.
-    is_opaque = any(value.dtype == OPAQUE for value in graph.inputs)
-    return Staged(graph, stages) if stages or is_opaque else _compiled(graph)
+    return Staged(graph, stages) if stages else _compiled(graph)
 
 
 def _compiled(graph: Graph) -> Compiled:

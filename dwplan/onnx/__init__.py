@@ -1,6 +1,7 @@
 """Read ONNX files into `dwplan.graph`.
 
-`reader` checks a file and walks its nodes, and `operators` translates each of them.
+`reader` opens a file, `support` checks it, and `scopes` walks its nodes. `operators` translates
+them, and `fallback` hands the rest to onnx's reference implementation.
 """
 
 from __future__ import annotations

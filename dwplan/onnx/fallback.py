@@ -20,7 +20,7 @@ from dwplan.graph.ops.views import Flatten, Reshape
 from dwplan.onnx import faults
 from dwplan.onnx.nodes import Call
 from dwplan.onnx.opsets import FLATTENING
-from dwplan.onnx.support import unsupported_types
+from dwplan.onnx.support import unsupported_by_the_reference, unsupported_types
 
 _MOST_PARAMETERS = 64  # elements of a constant that may decide a shape
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")  # as their names start
@@ -41,7 +41,7 @@ class Reference(Routine):
 
     def call(self, operands: Sequence[Any], *bodies: Body) -> Sequence[Any]:
         feeds = dict(zip(self._names, map(_read_only, operands), strict=True))
-        faults.check_operands(self._node, feeds)
+        faults.repair_operands(self._node, feeds)
         try:
             results = self._evaluator.run(None, feeds)
         except (AssertionError, AttributeError, RuntimeError) as error:
@@ -65,6 +65,8 @@ def fall_back(
     opaque_types: dict[Value, TypeProto],
 ) -> list[Value]:
     """A value for each of its outputs, up to the last that has a name."""
+    if lacking := list(unsupported_by_the_reference(call, opset)):
+        raise UnsupportedModelError(f"dwplan lacks {'; '.join(lacking)}")
     if call.operator in FLATTENING and opset < 13:
         [x] = filter(None, inputs)
         rows = builder.add(Flatten(attributes.get("axis", 1)), x)
@@ -82,6 +84,10 @@ def fall_back(
         if attribute.type == attribute.TENSOR:  # which may lie in another file
             attribute = helper.make_attribute(name, numpy_helper.from_array(attributes[name]))
         node.attribute.append(attribute)
+    # The reference would take the defaults of the newest opset.
+    for name, known in onnx.defs.get_schema(call.operator, opset).attributes.items():
+        if name not in call.attributes and known.default_value.type:
+            node.attribute.append(known.default_value)
     model = _typed_model(node, given, opset, opaque_types)
     declared = [port.type for port in model.graph.output]
     types = list(map(_dtype, declared))

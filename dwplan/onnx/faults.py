@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -24,44 +25,61 @@ _ACTIVATIONS = {
 
 
 def refusals(call: Call, opset: int) -> Iterator[str]:
-    op, attributes = call.operator, call.attributes
+    op = call.operator
     if tuple(map(int, onnx.__version__.split(".")[:2])) < _OLDEST_ONNX:
         yield f"operator {op}, without onnx {'.'.join(map(str, _OLDEST_ONNX))} or later"
+    settings = {name: helper.get_attribute_value(a) for name, a in call.attributes.items()}
+    yield from (f"{op} with {fault}" for fault in _faults(call, settings, opset))
+
+
+def _faults(call: Call, settings: Mapping[str, Any], opset: int) -> Iterator[str]:
+    op, get = call.operator, settings.get
     if usual := _ACTIVATIONS.get(op):
-        if "clip" in attributes:
-            yield f"{op} with clip"
-        if "input_forget" in attributes and attributes["input_forget"].i:
-            yield f"{op} with input_forget"
-        named = attributes["activations"].strings if "activations" in attributes else usual
-        if [name.lower() for name in named] not in (usual, usual * 2):
-            yield f"{op} with other activations than its default ones"
-    if op == "BatchNormalization" and opset < 14:
-        yield "BatchNormalization with the outputs of training, before opset 14"
+        if "clip" in settings or get("input_forget"):
+            yield "clip or input_forget"
+        if [name.lower() for name in get("activations", usual)] not in (usual, usual * 2):
+            yield "other activations than its default ones"
+    elif op == "BatchNormalization" and opset < 14:
+        yield "the outputs of training, before opset 14"
+    elif op == "ConvTranspose" and get("group", 1) != 1:
+        yield "groups, and over two spatial axes"
+    elif op == "MaxPool":
+        is_dense = {*get("strides", ()), *get("dilations", ())} <= {1}
+        if is_dense or get("auto_pad", b"NOTSET") != b"NOTSET":
+            yield "indices, and either auto_pad or no stride above 1"
+    elif op == "LpPool" and get("ceil_mode") and get("auto_pad", b"NOTSET") != b"NOTSET":
+        yield "ceil_mode and auto_pad"
+    elif op == "GridSample" and get("padding_mode") == b"border":
+        yield from ["cubic interpolation and border padding"] * (b"cubic" in get("mode", b""))
+    elif op == "DFT" and get("inverse") and get("onesided") and any(call.inputs[1:2]):
+        yield "inverse, onesided and dft_length"
 
 
-def check_operands(node: onnx.NodeProto, operands: Mapping[str, Any]) -> None:
-    if node.op_type in _ACTIVATIONS and (name := "".join(node.input[4:5])):
-        time_axis = _attribute(node, "layout", 0)
-        if (operands[name] != operands[node.input[0]].shape[time_axis]).any():
+def repair_operands(node: onnx.NodeProto, operands: dict[str, Any]) -> None:
+    """It raises if the reference would be wrong for them."""
+    op, names = node.op_type, node.input
+    if op in _ACTIVATIONS and (lengths := "".join(names[4:5])):
+        if (operands[lengths] != operands[names[0]].shape[_attribute(node, "layout", 0)]).any():
             raise UnsupportedModelError("its sequence_lens are not all the full length")
+    elif op == "OneHot":  # the reference leaves out this cast
+        operands |= {name: operands[name].astype(np.int64) for name in names[:2]}
 
 
 def repair(model: onnx.ModelProto) -> None:
     """Respell the model's one node, so that the reference gives it the meaning of its opset."""
-    [node], opset = model.graph.node, model.opset_import[0].version
+    [node], [opset] = model.graph.node, model.opset_import
     if node.op_type == "Scatter":
-        node.op_type, model.opset_import[0].version = "ScatterElements", 11
-    elif node.op_type == "RoiAlign" and opset < 16:
-        _set(node, "coordinate_transformation_mode", "output_half_pixel")
-    elif node.op_type == "GridSample":
-        _set(node, "mode", _attribute(node, "mode", b"linear").removeprefix(b"bi"))
+        node.op_type, opset.version = "ScatterElements", 11
+    elif node.op_type == "DequantizeLinear":  # the reference has no older one
+        opset.version = max(opset.version, 19)
+    elif node.op_type == "RoiAlign" and opset.version < 16:
+        mode = helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
+        node.attribute.append(mode)
+    elif node.op_type in ("Resize", "Upsample") and _attribute(node, "mode", b"") != b"nearest":
+        element = model.graph.input[0].type.tensor_type.elem_type
+        if (dtype := helper.tensor_dtype_to_np_dtype(element)).kind != "f":
+            raise UnsupportedModelError(f"only floats can be interpolated, not {dtype}")
 
 
 def _attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
     return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
-
-
-def _set(node: onnx.NodeProto, name: str, value: Any) -> None:
-    others = [attribute for attribute in node.attribute if attribute.name != name]
-    del node.attribute[:]
-    node.attribute.extend([*others, helper.make_attribute(name, value)])

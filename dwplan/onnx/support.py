@@ -75,7 +75,7 @@ def _unsupported_inside(
             for body in call.bodies:
                 yield from _unsupported_inside(body, *live_calls(body), opset)
         elif any(gaps(call, used)):
-            yield from _unsupported_by_the_reference(call, opset)
+            yield from unsupported_by_the_reference(call, opset)
         if op in ("Cast", "Constant", "ConstantOfShape"):
             types.update([a.i if name == "to" else a.t.data_type for name, a in attributes.items()])
         elif op == "AveragePool":  # ONNX's tests and ONNX Runtime disagree on its last window
@@ -89,7 +89,7 @@ def _unsupported_inside(
     yield from unsupported_types(types)
 
 
-def _unsupported_by_the_reference(call: Call, opset: int) -> Iterator[str]:
+def unsupported_by_the_reference(call: Call, opset: int) -> Iterator[str]:
     op = call.operator
     # Optional values are lists in the reference, and it runs bodies without the repairs.
     if not isinstance(op, str) or not onnx.defs.has(op, opset) or "Optional" in op or call.bodies:

@@ -372,7 +372,7 @@ class ComputedConvolution(Op):
                 return planned.pack(planned.problem.weights_order.view(values), bias)
 
             def pack(into: Array, *operands: Array) -> None:
-                into[0] = packed_from(*operands)
+                into[0] = packed_from(*operands).ravel()
 
             packed = Slot.new((1, packed_from(unknown.values).size), layer.dtype)
             to.emit([NumpyStep(pack, (packed, *weights))], "pack weights", shape=packed.shape)
