@@ -35,7 +35,7 @@ def describe(
     return _text(lines, _program_rows(first.lowered))
 
 
-def describe_stages(
+def describe_sections(
     inputs: Sequence[tuple[Port, Shape]], outputs: Sequence[Port], runner: Runner, context: Context
 ) -> str:
     """Only a run tells the shapes that routines make, so it runs the model on ones."""
@@ -55,7 +55,7 @@ def describe_stages(
         else:
             rows.append((entry.title, entry.runs_as, "×".join(map(str, entry.shape))))
     calls = plural(len(trace.entries) - programs, "call")
-    lines += fields(stages=f"{plural(programs, 'program')} and {calls}, for inputs of all ones")
+    lines += fields(sections=f"{plural(programs, 'program')} and {calls}, for inputs of all ones")
     return _text(lines, rows)
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.graph.describe import describe, describe_stages
+from dwplan.graph.describe import describe, describe_sections
 from dwplan.graph.profile import Profile, profile
 from dwplan.graph.runners import Runner
 from dwplan.graph.schedules import Feed, Feeds
-from dwplan.graph.stages import runner_of
+from dwplan.graph.sections import runner_of
 from dwplan.graph.values import Graph, Port
 from dwplan.runtime.arena import Arenas
 from dwplan.runtime.program import Context
@@ -187,7 +187,7 @@ class Model:
         feeds = self._feeds(input_shapes)
         inputs = [(port, feed.shape) for port, feed in zip(self._ports, feeds, strict=True)]
         if not (compiled := self._runner.compiled_for(feeds)):
-            return describe_stages(inputs, self.outputs, self._runner, self._context)
+            return describe_sections(inputs, self.outputs, self._runner, self._context)
         if any(compiled.shaping):
             return self._depending_on(compiled)
         return describe(inputs, self.outputs, compiled.schedule(feeds, self._context))

@@ -16,6 +16,7 @@ from dwplan.graph.describe import runners
 from dwplan.graph.trace import ProgramRuns, RoutineCalls, Trace
 from dwplan.planner.describe import amount, fields, flops, plural, size, table
 from dwplan.runtime.steps import LayersStep, Step
+from dwplan.spec.arguments import Array
 
 _SECONDS = 0.2  # of runs, of which there are at least one and at most so many:
 _MOST_RUNS = 25
@@ -112,14 +113,16 @@ def profile(run: Callable[[Trace | None], object]) -> Profile:
     """`run` runs the model once, and adds to the trace that it is given."""
     run(None)  # warms the caches and the threads
     totals: list[float] = []
-    samples = defaultdict(list)  # by program or routine
+    samples: dict[object, list[Array]] = defaultdict(list)  # by program or routine
     while sum(totals) < _SECONDS and len(totals) < _MOST_RUNS:
         trace, start = Trace(), time.perf_counter()
         run(trace)
         totals.append(time.perf_counter() - start)
         for key, entry in trace.entries.items():
-            is_program = isinstance(entry, ProgramRuns)
-            samples[key].append(trace[entry.lowered.program] if is_program else [entry.nanoseconds])
+            if isinstance(entry, ProgramRuns):
+                samples[key].append(trace[entry.lowered.program])
+            else:
+                samples[key].append(np.array([entry.nanoseconds]))
     rows = [
         row
         for key, entry in trace.entries.items()

@@ -1,4 +1,4 @@
-"""What runs a graph. Most graphs need only `Compiled`; `stages` has the other kinds."""
+"""What runs a graph. Most graphs need only `Compiled`; `sections` has the other kinds."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from dwplan.spec.arguments import Array
 class Runner(Protocol):
     """It never changes, but for its caches, so any number of threads may run it at once."""
 
-    shaping: Sequence[bool]  # for each input, whether its elements are known to decide the steps
+    shaping: list[bool]  # for each input, whether its elements are known to decide the steps
 
     def run(
         self, arrays: Sequence[Array], context: Context, channels_last: bool = False

@@ -48,7 +48,7 @@ NODES = {
     "RoiAlign 10": (10, lambda n: n.RoiAlign("x", *ROIS, output_height=2, output_width=3)),
     "DequantizeLinear 10": (10, quantized),
     "Hardmax 11": (11, lambda n: n.Hardmax("x")),
-    "OneHot of reals": (11, lambda n: n.OneHot("x", np.int64(4), [1.0, 3.0])),
+    "OneHot of reals": (11, lambda n: n.OneHot("x", np.float32(4), [1.0, 3.0])),
     "MaxPool's indices": (
         12,
         lambda n: n.MaxPool("x", kernel_shape=[2, 2], strides=[2, 2], outputs=2),

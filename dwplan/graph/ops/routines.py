@@ -20,7 +20,7 @@ Body: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
 
 class _Unscheduled(Op):
-    """`stages` takes it out of the graph before anything is sized."""
+    """`sections` takes it out of the graph before anything is sized."""
 
     def shape(self, *operands: Any) -> NoReturn:
         raise NotImplementedError(f"{self} is never part of a program")

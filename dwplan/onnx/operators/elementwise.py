@@ -177,6 +177,13 @@ def _mish(g: GraphBuilder, x: Value) -> Value:
     return g.elementwise(apply("multiply", _X, apply("divide", n, apply("add", n, 2.0))), x)
 
 
+@translates("CastLike")
+def _cast_like(
+    g: GraphBuilder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    return g.cast(x, like.dtype)
+
+
 @translates("Cast")
 def _cast(
     g: GraphBuilder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"

@@ -1,7 +1,7 @@
 """Run a graph that no one program can: cut it where the rest waits for a result's elements.
 
-That is after a routine, and before an op whose parameters are measured from tensors. Each stage is
-a graph of its own, which is scheduled once its inputs exist.
+That is after a routine, and before an op whose parameters are measured from tensors. Each section
+is a graph of its own, which is scheduled once its inputs exist.
 """
 
 from __future__ import annotations
@@ -30,15 +30,15 @@ from dwplan.spec.arguments import Array
 def runner_of(graph: Graph) -> Runner:
     """For a graph as its builder left it."""
     if any(value.dtype == OPAQUE for value in graph.inputs):  # which no program can even hand on
-        return Staged(graph, _stage_numbers(graph))
+        return Sectioned(graph, _section_numbers(graph))
     if (deciding := branches.deciding_inputs(graph)) is not None:
         return Branching(graph, deciding)
     return _runner_as_it_is(graph)
 
 
 def _runner_as_it_is(graph: Graph) -> Runner:
-    stages = _stage_numbers(graph)
-    return Staged(graph, stages) if stages else _compiled(graph)
+    sections = _section_numbers(graph)
+    return Sectioned(graph, sections) if sections else _compiled(graph)
 
 
 def _compiled(graph: Graph) -> Compiled:
@@ -46,27 +46,27 @@ def _compiled(graph: Graph) -> Compiled:
         return Compiled(optimise(graph))
 
 
-def _stage_numbers(graph: Graph) -> dict[Value, int]:
-    """The first stage that can read each value, if that is not stage 0."""
-    stages: dict[Value, int] = {}
+def _section_numbers(graph: Graph) -> dict[Value, int]:
+    """The first section that can read each value, if that is not section 0."""
+    sections: dict[Value, int] = {}
     # What the elements of real-valued tensors decide. Folding it would run the model in NumPy.
     reals = {value for value in graph.inputs if value.dtype.kind == "f"}
     measured: set[Value] = set()
     for node in graph.nodes:
         op, inputs = node.op, node.inputs
-        stage = max([stages.get(value, 0) for value in inputs], default=0) if stages else 0
+        section = max([sections.get(value, 0) for value in inputs], default=0) if sections else 0
         for parameter in inputs[op.parameters]:
             if parameter in measured:
-                stage = max(stage, stages.get(parameter, 0) + 1)
+                section = max(section, sections.get(parameter, 0) + 1)
         if type(op) is Result:
-            stage += 1
+            section += 1
             reals.add(node.output)
         elif type(op) is not ShapeOf and not reals.isdisjoint(inputs):
             reals.add(node.output)
             measured.add(node.output)
-        if stage:
-            stages[node.output] = stage
-    return stages
+        if section:
+            sections[node.output] = section
+    return sections
 
 
 class _Call(NamedTuple):
@@ -96,12 +96,12 @@ class _Piece(NamedTuple):
     outputs: Sequence[Value]
 
 
-def _pieces(graph: Graph, stages: dict[Value, int]) -> Iterator[_Piece]:
-    """Each stage, and then the routines that waited for it."""
+def _pieces(graph: Graph, sections: dict[Value, int]) -> Iterator[_Piece]:
+    """Each section, and then the routines that waited for it."""
     members: dict[int, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if type(node.op) is not Result:
-            members[stages.get(node.output, 0)].append(node)
+            members[sections.get(node.output, 0)].append(node)
     readers = graph.readers()
     for _, all_nodes in sorted(members.items()):
         if nodes := [node for node in all_nodes if not isinstance(node.op, Routine)]:
@@ -121,12 +121,12 @@ def _pieces(graph: Graph, stages: dict[Value, int]) -> Iterator[_Piece]:
                 yield _Piece(call, node.inputs, list(results))
 
 
-class Staged:
+class Sectioned:
     """Programs and routines in turn, which hand each other whole arrays."""
 
-    def __init__(self, graph: Graph, stages: dict[Value, int]) -> None:
+    def __init__(self, graph: Graph, sections: dict[Value, int]) -> None:
         self._inputs, self._outputs = graph.inputs, graph.outputs
-        self._pieces = pieces = list(_pieces(graph, stages))
+        self._pieces = pieces = list(_pieces(graph, sections))
         read = [*graph.outputs, *(value for piece in pieces for value in piece.inputs)]
         self._constants = {
             value: value.data.astype(value.dtype, copy=False)
