@@ -60,7 +60,7 @@ PRIMITIVE int clamp_lane(ptrdiff_t lane) { return lane < 0 ? 0 : lane > LANES ? 
 #else
 #define MASKS 0
 typedef struct { int first, end; } lane_mask;
-#define lanes_within(positions, length) ((lane_mask){0}) /* only loops with masks ask */
+#define lanes_within(positions, length) ((void)(length), (lane_mask){0}) /* only loops with masks ask */
 #define lanes_between(first, end) ((lane_mask){clamp_lane(first), clamp_lane(end)})
 PRIMITIVE vec vload_masked(const char *p, lane_mask m, vec rest) { if (m.end - m.first == LANES) return vload(p); if (m.first < m.end) memcpy((real *)&rest + m.first, p + m.first * REAL_BYTES, (m.end - m.first) * REAL_BYTES); return rest; }
 #endif
