@@ -4,6 +4,7 @@ import math
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ from support import (
 )
 
 import dwplan
+from dwplan.cpu import executors
+from dwplan.planner import fusion
 
 # Each layer is the fields of a Case. Without `out_channels` it is depthwise.
 EXPAND = {"out_channels": 96, "kernel": (1, 1), "activation": "relu6"}
@@ -151,7 +154,11 @@ def test_random_blocks(seed):
 
 
 def check_fused(x, plans):
-    block = dwplan.fuse(plans)
+    """Bands are forced, since whether they pay depends on the instruction set."""
+    executors.chain_executors.cache_clear()
+    with mock.patch.object(fusion, "SPILL", 100):
+        block = dwplan.fuse(plans)
+    executors.chain_executors.cache_clear()
     assert "+" in block.name
     for n_threads in (1, 3):
         assert_same_bits(run_poisoned(block, x, n_threads=n_threads), in_turn(plans, x))
