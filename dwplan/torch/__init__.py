@@ -25,7 +25,7 @@ __all__ = ["accelerate"]
 
 
 def accelerate(module: nn.Module) -> nn.Module:
-    """Copy a module so that its Conv1d and Conv2d layers run on dwplan, for inference.
+    """Copy a module so that its 1-D and 2-D convolutions run on dwplan, for inference.
 
     Within a Sequential, normalisations and activations are folded into the convolutions, and
     consecutive convolutions are fused. Print the copy to see what was replaced.

@@ -62,10 +62,11 @@ class _ConvForward(_Forward):
         super().__init__(conv)
         self._run = Run([conv], lambda layers: is_known(conv))
 
-    def __call__(self, input: Any) -> Any:
+    def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch takes a call with more arguments, as a transposed layer's `output_size` is."""
         self._refuse_training()
-        y = None if is_intercepted() else self._run(input)
-        return type(self.module).forward(self.module, input) if y is None else y
+        y = None if args or kwargs or is_intercepted() else self._run(input)
+        return type(self.module).forward(self.module, input, *args, **kwargs) if y is None else y
 
     def _note(self) -> str:
         return "dwplan: planned" if is_known(self.module) and can_read([self.module]) else ""

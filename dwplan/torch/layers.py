@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
+from operator import sub
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -21,12 +22,15 @@ from dwplan.graph.values import Graph, Port
 from dwplan.runtime.arena import Arenas
 from dwplan.spec.arguments import Array
 
-CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2}  # with their numbers of spatial axes
+_TRANSPOSED = {nn.ConvTranspose1d: 1, nn.ConvTranspose2d: 2}
+CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2, **_TRANSPOSED}  # with their numbers of spatial axes
 
 _NORMS = {nn.BatchNorm1d: 1, nn.BatchNorm2d: 2}
 _FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
 # Set on a layer itself, one of these hides a method or a registered tensor.
-_HIDING = frozenset({"_conv_forward", "weight", "bias", "running_mean", "running_var"})
+_HIDING = frozenset(
+    {"_conv_forward", "_output_padding", "weight", "bias", "running_mean", "running_var"}
+)
 
 # Runs take turns, so they share arenas, which then stay in cache. The last model frees them.
 _shared: WeakValueDictionary[str, Arenas] = WeakValueDictionary()
@@ -114,6 +118,12 @@ def model_of(graph: Graph, n_threads: int | None = None) -> Model:
     return compile_graph(graph, inputs, outputs, n_threads, arenas=arenas)
 
 
+def channels_of(conv: Any) -> tuple[int, int]:
+    """Of its input and its output, as its weights have them."""
+    first, second = len(conv.weight), conv.weight.shape[1] * conv.groups
+    return (first, second) if type(conv) in _TRANSPOSED else (second, first)
+
+
 def is_dense_float(tensor: Any) -> bool:
     """Whether it is a tensor of no subclass that NumPy can view as floats."""
     return (
@@ -170,13 +180,30 @@ def _convolution(builder: GraphBuilder, x: Value, conv: Any) -> Value:
     return builder.convolve(x, layer)
 
 
+def _transposed(builder: GraphBuilder, x: Value, conv: Any) -> Value:
+    _, strides, dilations, before, *_ = zip(*_slides(conv), strict=True)
+    after = list(map(sub, before, _per_axis(conv.output_padding, len(before), least=0)))
+    arrays = array_of(conv.weight), None if conv.bias is None else array_of(conv.bias)
+    return builder.conv_transpose(x, *arrays, strides, dilations, before, after, int(conv.groups))
+
+
+def _transposed_suits(conv: Any, before: Any) -> bool:
+    if conv.padding_mode != "zeros" or isinstance(conv.padding, str):
+        return False
+    added = _per_axis(conv.output_padding, CONVOLUTIONS[type(conv)], least=0)
+    return bool(added and _convolution_suits(conv, before)) and all(
+        count < max(slide.stride, slide.dilation)
+        for count, slide in zip(added, _slides(conv), strict=True)
+    )
+
+
 def _convolution_suits(conv: Any, before: Any) -> bool:
     weight, rank = conv.weight, CONVOLUTIONS[type(before)]
     return bool(
-        type(conv) is type(before)
+        CONVOLUTIONS[type(conv)] == rank
         and weight is not None
         and (weight.ndim, weight.dtype) == (rank + 2, before.weight.dtype)
-        and _is_vector(conv.bias, len(weight), weight.dtype)
+        and _is_vector(conv.bias, channels_of(conv)[1], weight.dtype)
         and len(_slides(conv)) == rank
         and conv.padding_mode in ("zeros", "reflect", "replicate", "circular")
     )
@@ -197,7 +224,7 @@ def _norm_suits(norm: Any, conv: Any) -> bool:
     return (
         _NORMS[type(norm)] == CONVOLUTIONS[type(conv)]
         and dtype in (conv.weight.dtype, torch.promote_types(conv.weight.dtype, torch.float32))
-        and all(_is_vector(vector, len(conv.weight), dtype) for vector in vectors)
+        and all(_is_vector(vector, channels_of(conv)[1], dtype) for vector in vectors)
     )
 
 
@@ -206,7 +233,9 @@ def _prelu(builder: GraphBuilder, x: Value, layer: Any) -> Value:
 
 
 def _prelu_suits(layer: Any, conv: Any) -> bool:
-    return any(_is_vector(layer.weight, size, conv.weight.dtype) for size in (1, len(conv.weight)))
+    return any(
+        _is_vector(layer.weight, size, conv.weight.dtype) for size in (1, channels_of(conv)[1])
+    )
 
 
 def hardsigmoid(builder: GraphBuilder, x: Value) -> Value:
@@ -227,6 +256,12 @@ _CONVOLUTION = _Kind(
     ["weight", "bias"],
     _convolution_suits,
 )
+_TRANSPOSED_CONVOLUTION = _Kind(
+    _transposed,
+    [*_CONVOLUTION.attributes, "output_padding"],
+    _CONVOLUTION.tensors,
+    _transposed_suits,
+)
 _NORM = _Kind(
     _norm,
     ["eps", "track_running_stats"],
@@ -242,6 +277,7 @@ _NOTHING = _Kind(lambda builder, x, layer: x)
 
 _FOLDED: dict[type[nn.Module], _Kind] = {
     **dict.fromkeys(CONVOLUTIONS, _CONVOLUTION),
+    **dict.fromkeys(_TRANSPOSED, _TRANSPOSED_CONVOLUTION),
     **dict.fromkeys(_NORMS, _NORM),
     **dict.fromkeys([nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d], _NOTHING),
     nn.ReLU: _Kind(lambda builder, x, layer: builder.clamp(x, 0, None)),

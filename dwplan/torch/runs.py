@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dwplan.graph.model import Model
 from dwplan.torch.guards import Guard
-from dwplan.torch.layers import can_read, is_dense_float, read, state_of
+from dwplan.torch.layers import can_read, channels_of, is_dense_float, read, state_of
 from dwplan.torch.snapshots import Snapshot
 
 
@@ -65,7 +65,7 @@ class Run:
         if not can_read(layers):
             return None
         snapshot, weight = Snapshot(tensors), layers[0].weight
-        takes = weight.ndim, weight.shape[1] * layers[0].groups, weight.dtype
+        takes = weight.ndim, channels_of(layers[0])[0], weight.dtype
         reading = self._reading = _Reading(read(layers), *takes, guard, settings, tensors, snapshot)
         return reading
 

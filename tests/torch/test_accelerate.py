@@ -235,7 +235,7 @@ class Doubled(nn.Conv2d):
 
 def test_what_is_left_to_pytorch():
     normed = nn.utils.parametrizations.weight_norm(nn.Conv2d(3, 3, 1))
-    module = nn.Sequential(Doubled(3, 3, 1), nn.ConvTranspose2d(3, 3, 2), normed).eval()
+    module = nn.Sequential(Doubled(3, 3, 1), normed).eval()
     check(module, accelerate(module), torch.randn(SHAPE))
     for other in module, nn.Conv2d(3, 3, 1).bfloat16(), nn.Conv2d(3, 3, 1, device="meta"):
         assert "dwplan" not in str(accelerate(other.eval()))
@@ -557,3 +557,21 @@ def test_transforms():
     check(torch.vmap(module), torch.vmap(fast), torch.randn(3, *SHAPE))
     check(partial(tangent, module), partial(tangent, fast), x)
     check(module, torch.compile(fast, backend="eager", fullgraph=True), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("rank", [1, 2])
+def test_transposed_convolutions(rank, dtype):
+    names = [f"{kind}{rank}d" for kind in ("Conv", "ConvTranspose", "BatchNorm")]
+    conv, transposed, norm = (getattr(nn, name) for name in names)
+    up = transposed(4, 6, 3, stride=3, padding=1, output_padding=2, groups=2, dilation=2)
+    module = nn.Sequential(conv(3, 4, 1), up, norm(6), nn.ReLU(), conv(6, 2, 1)).eval().to(dtype)
+    fast, x = accelerate(module), torch.randn(2, 3, *[5] * rank, dtype=dtype)
+    compare = partial(check, tolerance=1e-2 if dtype == torch.float16 else 1e-4)
+    with mock.patch.object(functional, f"conv_transpose{rank}d", side_effect=AssertionError):
+        fast(x)
+    compare(module, fast, x)
+    up.output_padding = fast[1].output_padding = (0,) * rank
+    compare(module, fast, x)
+    compare(up, fast[1], fast[0](x))
+    compare(up, fast[1], fast[0](x), [16] * rank)
