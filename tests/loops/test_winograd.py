@@ -12,7 +12,7 @@ pytestmark = pytest.mark.kernels
 
 LARGEST = float(np.finfo(np.float32).max)
 MARKERS = (-9999, 1e9, 1e30, LARGEST, -LARGEST, np.nan, np.inf, -np.inf)
-KERNELS = ((3, 3), (3, 1), (1, 3), (1, 2))
+KERNELS = ((3, 3), (3, 1), (1, 3), (2, 2), (1, 2))
 SHAPE = (1, 32, 32, 32)
 
 

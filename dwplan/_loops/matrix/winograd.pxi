@@ -450,8 +450,10 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
 
 cdef void winograd_tile(const Tile* tile) noexcept nogil:
     cdef Py_ssize_t rows = tile.job.rows.kernel, columns = tile.job.columns.kernel
-    if rows == columns:
+    if rows == columns == 3:
         filter_blocks(Kernel(3, 3), tile)
+    elif rows == columns:
+        filter_blocks(Kernel(2, 2), tile)
     elif rows == 3:
         filter_blocks(Kernel(3, 1), tile)
     elif columns == 3:

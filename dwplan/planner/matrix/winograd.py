@@ -14,7 +14,7 @@ from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
 
-KERNELS = ((3, 3), (3, 1), (1, 3), (1, 2))  # as in winograd.pxi
+KERNELS = ((3, 3), (3, 1), (1, 3), (2, 2), (1, 2))  # as in winograd.pxi
 _OFFSET_BYTES = 8
 
 # The package's docstring names the CPUs that these numbers were tuned on.
@@ -23,6 +23,7 @@ _SUM_ENDS = 2  # cycles per product and vector of outputs, to clear and store it
 _PRODUCT_START = TILE / 2  # cycles per product and panel of a tile
 _TILE_PRODUCTS = 512  # of all the blocks in a tile: enough to repay a pass over the weights
 _LEAST_DEPTH = 4  # input channels: with fewer, the costs above exceed those of a direct sum
+_LEAST_2X2_CHANNELS = 32  # in and out. With 24 of each, a direct sum is a fifth faster
 
 
 def winograd(request: Request) -> Offer | str:
@@ -36,13 +37,15 @@ def objection(problem: Problem, weights: Array) -> str:
         return ""
     if problem.depth < _LEAST_DEPTH:
         return "it saves nothing on so few input channels"
+    if problem.taps == 4 and min(problem.depth, problem.out_channels) < _LEAST_2X2_CHANNELS:
+        return "a 2×2 kernel saves too little on so few channels"
     return weak_taps.objection(weights)
 
 
 def _decline(problem: Problem) -> str | None:
     rows, columns = problem.rows, problem.columns
     if (rows.kernel, columns.kernel) not in KERNELS or rows.stride * columns.stride > 1:
-        return "it needs stride 1 and a 3×3, 3×1, 1×3 or 1×2 kernel"
+        return "it needs stride 1 and a 3×3, 3×1, 1×3, 2×2 or 1×2 kernel"
     if problem.groups > 1 or problem.quantization is not None:
         return "it needs floating point and no groups"
     return None
