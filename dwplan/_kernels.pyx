@@ -36,9 +36,13 @@ cdef extern from "machine.h" nogil:
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
     void finish_streaming()
+    void relax()
     int64_t atomic_add(int64_t* p, int64_t n)
     int64_t atomic_get(int64_t* p)
     void atomic_set(int64_t* p, int64_t value)
+    bint atomic_replace(int64_t* p, int64_t old, int64_t value)
+    void atomic_publish(int64_t* p, int64_t n)
+    int64_t atomic_acquire(int64_t* p)
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -73,6 +77,7 @@ cdef inline char* aligned(char* p) noexcept nogil:
 include "_threads.pxi"
 include "_windows.pxi"
 include "_tables.pxi"
+include "_team.pxi"
 include "_program.pxi"
 include "_phases.pxi"
 

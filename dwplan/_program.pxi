@@ -1,15 +1,9 @@
 # Running a program: the steps of a model, in one parallel region.
 #
-# Threads work together on one slice of a batch, with a barrier between steps, or apart, each on
-# slices of its own. The GIL is taken back only between legs: to call NumPy or to look for Ctrl-C.
+# Threads work together on one slice of a batch, step by step, or apart, each on slices of its
+# own. The GIL is taken back only between legs: to call NumPy or to look for Ctrl-C.
 
 from cython.parallel cimport parallel
-
-
-cdef extern from "openmp.h" nogil:
-    void team_barrier()
-    int omp_get_thread_num()
-    int omp_get_num_threads()
 
 
 cdef enum:
@@ -93,62 +87,71 @@ cdef inline Py_ssize_t part_of(Py_ssize_t count, Py_ssize_t part, Py_ssize_t par
     return count // parts * part + count % parts * part // parts
 
 
-cdef int run_leg(Leg leg, Lane lane, int rank, int team) noexcept nogil:
-    """This thread's share of each step. All `team` threads must call it."""
+cdef int run_share(
+    const Step* step, Leg leg, Lane lane, Py_ssize_t share, Py_ssize_t shares
+) noexcept nogil:
+    cdef Py_ssize_t piece = share * leg.parts + leg.part, pieces = shares * leg.parts
+    cdef Py_ssize_t first = part_of(step.tiles, piece, pieces)
+    cdef Py_ssize_t end = part_of(step.tiles, piece + 1, pieces)
+    return run_step(step, lane, first, end) if first < end else 0
+
+
+cdef int run_leg(Leg leg, Lane lane, Team* team) noexcept nogil:
+    """Every thread of the team calls it."""
     cdef const Step* step = leg.first
-    cdef Py_ssize_t sharers, first, end, pieces
-    cdef int failures = 0
-    cdef int64_t* clock = leg.clock if rank == lane.arena == 0 else NULL
+    cdef Py_ssize_t i, count
+    cdef int share, shares, failures = 0
+    cdef int64_t* clock = leg.clock if team.rank == lane.arena == 0 else NULL
     cdef int64_t start = monotonic_ns() if clock else 0, now
-    cdef uint64_t mode = get_float_mode()
-    set_float_mode(PLAIN_FLOAT_MODE)
     while step < leg.end:
-        sharers = min(step.sharers, team)
-        pieces = sharers * leg.parts
-        if rank < sharers:
-            first = part_of(step.tiles, rank * leg.parts + leg.part, pieces)
-            end = part_of(step.tiles, rank * leg.parts + leg.part + 1, pieces)
-            failures += run_step(step, lane, first, end) if first < end else 0
-        step += 1
-        # The first thread needs no barrier between two steps that it runs alone.
-        if team > 1 and step < leg.end and (sharers > 1 or step.sharers > 1):
-            team_barrier()
+        shares, count = min(step.sharers, team.size), 1
+        # To the team, steps that one thread runs in a row are a single step.
+        while step + count < leg.end and step.sharers == step[count].sharers == 1 and not leg.clock:
+            count += 1
+        share = first_share(team, shares)
+        while share >= 0:
+            for i in range(count):
+                failures += run_share(step + i, leg, lane, share, shares)
+            share = next_share(team, shares)
         if clock:
             now = monotonic_ns()
-            clock[step - 1 - leg.first] += now - start
+            clock[step - leg.first] += now - start
             start = now
-    set_float_mode(mode)
+        step += count
     return failures
 
 
-cdef int run_lane(
-    Leg leg, Lane lane, Py_ssize_t rounds, Py_ssize_t step, int rank, int team
-) noexcept nogil:
+cdef int run_lane(Leg leg, Lane lane, Py_ssize_t rounds, Py_ssize_t step, Team team) noexcept nogil:
     """The leg on so many slices, `step` apart."""
-    cdef Py_ssize_t i
+    cdef Py_ssize_t _
     cdef int failures = 0
-    for i in range(rounds):
-        if team > 1 and i > 0:
-            team_barrier()
-        failures += run_leg(leg, lane, rank, team)
+    cdef uint64_t mode = get_float_mode()
+    set_float_mode(PLAIN_FLOAT_MODE)
+    for _ in range(rounds):
+        failures += run_leg(leg, lane, &team)
         lane.slice += step
+    set_float_mode(mode)
     return failures
 
 
 cdef int run_together(Leg leg, Lane lane, Py_ssize_t rounds, int threads) noexcept nogil:
     cdef int64_t failures = 0
     if threads == 1:
-        return run_lane(leg, lane, rounds, 1, 0, 1)
+        return run_lane(leg, lane, rounds, 1, alone())
+    cdef Counter* counters = <Counter*>calloc(1 + threads, sizeof(Counter))
+    if counters == NULL:
+        return 1
     with parallel(num_threads=threads):
-        if run_lane(leg, lane, rounds, 1, omp_get_thread_num(), omp_get_num_threads()):
+        if run_lane(leg, lane, rounds, 1, join_team(counters)):
             atomic_add(&failures, 1)
+    free(counters)
     return failures
 
 
 cdef int run_apart(Leg leg, Lane lane, Py_ssize_t rounds, int lanes) noexcept nogil:
     cdef int i, failures = 0
     for i in prange(lanes, num_threads=lanes, schedule="static", chunksize=1):
-        failures += run_lane(leg, Lane(lane.memories, i, lane.slice + i), rounds, lanes, 0, 1)
+        failures += run_lane(leg, Lane(lane.memories, i, lane.slice + i), rounds, lanes, alone())
     return failures
 
 

@@ -11,6 +11,7 @@
 #define get_float_mode() __builtin_ia32_stmxcsr()
 #define set_float_mode(mode) __builtin_ia32_ldmxcsr(mode)
 #define finish_streaming() __builtin_ia32_sfence()
+#define relax() __builtin_ia32_pause() /* a spinning thread leaves its core to its sibling */
 #elif defined(__aarch64__)
 #define cpuid(leaf, index) 0
 #define xcr0() 0
@@ -24,6 +25,7 @@
 #define get_float_mode() ({ uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); mode; })
 #define set_float_mode(mode) __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(mode)))
 #define finish_streaming() ((void)0)
+#define relax() __asm__ volatile("yield")
 #else
 #error "dwplan builds for x86-64 and 64-bit Arm"
 #endif
@@ -31,3 +33,7 @@
 #define atomic_add(p, n) __atomic_add_fetch(p, n, __ATOMIC_RELAXED)
 #define atomic_get(p) __atomic_load_n(p, __ATOMIC_RELAXED)
 #define atomic_set(p, value) __atomic_store_n(p, value, __ATOMIC_RELAXED)
+#define atomic_replace(p, old, value) __sync_bool_compare_and_swap(p, old, value)
+/* What a thread wrote before it published is visible to any that acquires the new count. */
+#define atomic_publish(p, n) __atomic_add_fetch(p, n, __ATOMIC_RELEASE)
+#define atomic_acquire(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)

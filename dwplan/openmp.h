@@ -5,9 +5,7 @@
 #include <omp.h>
 #define OPENMP_VERSION _OPENMP
 #define OPENMP_FUNCTION ((void *)omp_get_num_procs) /* any one, to find the runtime by */
-#define team_barrier() _Pragma("omp barrier")
 #else
-#define team_barrier()
 #define omp_get_thread_num() 0
 #define omp_get_num_threads() 1
 #define OPENMP_VERSION 0

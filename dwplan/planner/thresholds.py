@@ -10,7 +10,7 @@ PAGE = 4 * KIB  # addresses this far apart share a set of the first cache
 
 # Estimated cycles.
 CYCLES_PER_THREAD = 10_000  # less work does not pay for waking a thread (Zen 5)
-CYCLES_PER_BARRIER = 3_000  # nor for a barrier, once a program's threads are awake (Zen 5)
+CYCLES_PER_SHARE = 3_000  # nor for sharing a step, once a program's threads are awake (Zen 5)
 CYCLES_PER_SLICE = 200_000_000  # between checks for Ctrl-C: under 0.1 s at 2 GHz or more
 
 # Bytes of output from which streaming stores win, even if the next layer reads them (Zen 5).

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from dwplan._kernels import ProgramExecutor
 from dwplan.cpu.isa import step_loops
-from dwplan.planner.thresholds import CYCLES_PER_BARRIER, CYCLES_PER_SLICE, CYCLES_PER_THREAD
+from dwplan.planner.thresholds import CYCLES_PER_SHARE, CYCLES_PER_SLICE, CYCLES_PER_THREAD
 from dwplan.runtime.arena import Arenas, place_buffers
 from dwplan.runtime.steps import LayersStep, NumpyStep, Step
 from dwplan.spec.arguments import Array
@@ -53,7 +53,7 @@ class Program:
         self._executor = ProgramExecutor(len(steps))
         costs = [0 if isinstance(step, NumpyStep) else step.cycles for step in steps]
         for step, cycles in zip(steps, costs, strict=True):
-            self._bind(step, min(int(cycles / CYCLES_PER_BARRIER) or 1, _MOST_THREADS))
+            self._bind(step, min(int(cycles / CYCLES_PER_SHARE) or 1, _MOST_THREADS))
         cycles = sum(costs)
         self.useful_threads = min(cycles / CYCLES_PER_THREAD, _MOST_THREADS)
         self.legs = list(_legs(steps, costs))
