@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,10 +12,8 @@ from dwplan.graph.errors import blaming
 from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.routines import If, Result, Routine, is_true
 from dwplan.graph.schedules import Feeds, sizes_for
-from dwplan.graph.shapes import Shaper
+from dwplan.graph.shapes import Shaper, is_setting, measured_values
 from dwplan.graph.values import Graph, Node
-
-_MOST_DECIDING_ELEMENTS = 16  # in one input
 
 
 class Choice(NamedTuple):
@@ -26,7 +23,7 @@ class Choice(NamedTuple):
 
 def deciding_inputs(graph: Graph) -> frozenset[Value] | None:
     """The inputs whose elements the foldable Ifs need. None if there is no such If."""
-    needs = [inputs for _, _, inputs in _conditions(graph) if all(map(_is_small, inputs))]
+    needs = [inputs for _, _, inputs in _conditions(graph)]
     return frozenset().union(*needs) if needs else None
 
 
@@ -61,17 +58,13 @@ def inlined(graph: Graph, choice: Choice) -> Graph:
 
 
 def _conditions(graph: Graph) -> Iterator[tuple[int, Shaper, frozenset[Value]]]:
-    """Each If that waits for no routine: its position, what sizes it, and the inputs it reads."""
+    """Each If that no data decides: its position, what sizes it, and the inputs that it reads."""
     for position, node in enumerate(graph.nodes):
         if type(node.op) is If:
             part = replace(graph, outputs=node.inputs[:1]).with_nodes(graph.nodes[:position])
-            if not any(isinstance(each.op, Routine) for each in part.nodes):
-                shaper = Shaper(part, wanted=part.outputs)
-                yield position, shaper, frozenset(shaper.shaping.intersection(graph.inputs))
-
-
-def _is_small(value: Value) -> bool:
-    if value.shape is None or value.dtype.kind not in "biu":
-        return False
-    sizes = [size if isinstance(size, int) else math.inf for size in value.shape]
-    return math.prod(sizes) <= _MOST_DECIDING_ELEMENTS
+            if any(isinstance(each.op, Routine) for each in part.nodes):
+                continue
+            shaper = Shaper(part, wanted=part.outputs)
+            inputs = frozenset(shaper.shaping.intersection(graph.inputs))
+            if all(map(is_setting, inputs)) and shaper.shaping.isdisjoint(measured_values(part)):
+                yield position, shaper, inputs

@@ -15,12 +15,12 @@ import numpy as np
 
 from dwplan.graph import branches
 from dwplan.graph.errors import blaming
-from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import Value, channels_last
 from dwplan.graph.ops.routines import OPAQUE, Body, Result, Routine
 from dwplan.graph.passes import optimise
 from dwplan.graph.runners import Compiled, Runner
 from dwplan.graph.schedules import PROGRAMS_KEPT, Feed, Feeds
+from dwplan.graph.shapes import measured_values
 from dwplan.graph.trace import Trace
 from dwplan.graph.values import Graph, Node
 from dwplan.runtime.program import Context
@@ -49,9 +49,7 @@ def _compiled(graph: Graph) -> Compiled:
 def _section_numbers(graph: Graph) -> dict[Value, int]:
     """The first section that can read each value, if that is not section 0."""
     sections: dict[Value, int] = {}
-    # What the elements of real-valued tensors decide. Folding it would run the model in NumPy.
-    reals = {value for value in graph.inputs if value.dtype.kind == "f"}
-    measured: set[Value] = set()
+    measured = measured_values(graph)
     for node in graph.nodes:
         op, inputs = node.op, node.inputs
         section = max([sections.get(value, 0) for value in inputs], default=0) if sections else 0
@@ -60,10 +58,6 @@ def _section_numbers(graph: Graph) -> dict[Value, int]:
                 section = max(section, sections.get(parameter, 0) + 1)
         if type(op) is Result:
             section += 1
-            reals.add(node.output)
-        elif type(op) is not ShapeOf and not reals.isdisjoint(inputs):
-            reals.add(node.output)
-            measured.add(node.output)
         if section:
             sections[node.output] = section
     return sections

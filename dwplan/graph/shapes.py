@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,12 +11,14 @@ import numpy as np
 from dwplan.graph.errors import blaming
 from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import Sized, Tensor, Value, evaluate
+from dwplan.graph.ops.routines import Result
 from dwplan.graph.values import Graph, Node
 
 # Elements that folding one node may touch. A larger one is left to the runs, or else, if some
 # shape depends on its result, refused.
 FOLDING_BUDGET = 2**12
 SHAPING_BUDGET = 2**27  # for all such nodes together
+_MOST_SETTING_ELEMENTS = 16
 
 
 class Sizes(NamedTuple):
@@ -70,3 +73,34 @@ class Shaper:
             with blaming(f"{node}, given {' and '.join(str(x.shape) for x in operands[:2])}"):
                 raise
         return Sizes(tensors, nodes)
+
+
+def is_setting(value: Value) -> bool:
+    """Whether an input is a few integers, such as a size or a sample rate, and not data."""
+    if value.shape is None or value.dtype.kind not in "biu":
+        return False
+    sizes = [size if isinstance(size, int) else math.inf for size in value.shape]
+    return math.prod(sizes) <= _MOST_SETTING_ELEMENTS
+
+
+def measured_values(graph: Graph) -> set[Value]:
+    """What is computed from the elements of data. Folding it would run the model in NumPy.
+
+    Reals that are computed from settings, as the embedding of a few tokens is, are data too.
+    """
+    settings = set(filter(is_setting, graph.inputs))
+    data, measured = set(graph.inputs) - settings, set()
+    for node in graph.nodes:
+        if type(node.op) is Result:
+            data.add(node.output)
+        elif type(node.op) is not ShapeOf:
+            reads_settings, is_real = (
+                settings.intersection(node.inputs),
+                node.output.dtype.kind == "f",
+            )
+            if data.intersection(node.inputs) or (reads_settings and is_real):
+                data.add(node.output)
+                measured.add(node.output)
+            elif reads_settings:
+                settings.add(node.output)
+    return measured

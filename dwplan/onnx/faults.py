@@ -43,6 +43,8 @@ def _faults(call: Call, settings: Mapping[str, Any], opset: int) -> Iterator[str
         yield "the outputs of training, before opset 14"
     elif op == "ConvTranspose" and get("group", 1) != 1:
         yield "groups, and over two spatial axes"
+    elif op == "ConvTranspose" and "output_shape" in settings:
+        yield "output_shape, and over two spatial axes"
     elif op == "MaxPool":
         is_dense = {*get("strides", ()), *get("dilations", ())} <= {1}
         if is_dense or get("auto_pad", b"NOTSET") != b"NOTSET":
@@ -50,7 +52,8 @@ def _faults(call: Call, settings: Mapping[str, Any], opset: int) -> Iterator[str
     elif op == "LpPool" and get("ceil_mode") and get("auto_pad", b"NOTSET") != b"NOTSET":
         yield "ceil_mode and auto_pad"
     elif op == "GridSample" and get("padding_mode") == b"border":
-        yield from ["cubic interpolation and border padding"] * (b"cubic" in get("mode", b""))
+        if b"cubic" in get("mode", b""):
+            yield "cubic interpolation and border padding"
     elif op == "DFT" and get("inverse") and get("onesided") and any(call.inputs[1:2]):
         yield "inverse, onesided and dft_length"
 
@@ -61,8 +64,16 @@ def repair_operands(node: onnx.NodeProto, operands: dict[str, Any]) -> None:
     if op in _ACTIVATIONS and (lengths := "".join(names[4:5])):
         if (operands[lengths] != operands[names[0]].shape[_attribute(node, "layout", 0)]).any():
             raise UnsupportedModelError("its sequence_lens are not all the full length")
-    elif op == "OneHot":  # the reference leaves out this cast
-        operands |= {name: operands[name].astype(np.int64) for name in names[:2]}
+    elif op == "OneHot":  # the reference leaves out this cast, and takes only a scalar depth
+        indices, depth = (operands[name].astype(np.int64) for name in names[:2])
+        operands |= {names[0]: indices, names[1]: depth.reshape(())}
+    elif op == "CumSum":  # exporters also write the axis as a vector
+        operands[names[1]] = operands[names[1]].reshape(())
+    elif op == "SequenceInsert" and (position := "".join(names[2:])):
+        if operands[position].item() == len(operands[names[0]]):  # it would wrap to the front
+            operands[position] = None
+    elif op == "QLinearConv" and operands[names[0]].ndim != 4 and operands[names[4]].size > 1:
+        raise UnsupportedModelError("it has a scale for each channel, but not two spatial axes")
 
 
 def repair(model: onnx.ModelProto) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, NodeProto
@@ -19,17 +18,11 @@ class Call(NamedTuple):
     inputs: list[str]  # "" stands for one that is left out
     outputs: list[str]
     attributes: dict[str, AttributeProto]
+    reads: list[str]  # its inputs, and the outer tensors that its bodies read
 
     @property
     def bodies(self) -> list[GraphProto]:
         return [each.g for each in self.attributes.values() if each.type == AttributeProto.GRAPH]
-
-    @property
-    def reads(self) -> list[str]:
-        """Its inputs, and the outer tensors that its bodies read."""
-        if self.operator not in CONTROL_FLOW:
-            return self.inputs
-        return self.inputs + [name for body in self.bodies for name in outer_names(body)]
 
     def __str__(self) -> str:
         return f"{self.operator} node that makes {next(filter(None, self.outputs))!r}"
@@ -38,7 +31,7 @@ class Call(NamedTuple):
 def live_calls(graph: GraphProto) -> tuple[list[Call], set[str]]:
     """The nodes that an output depends on, in order, and the names of all that is read."""
     used, live = {port.name for port in graph.output}, []
-    for call in reversed(_in_order(_read_calls(graph.node))):
+    for call in reversed(_in_order(list(map(_read_call, graph.node)))):
         if not used.isdisjoint(call.outputs):
             used.update(call.reads)
             used.discard("")
@@ -52,16 +45,14 @@ def outer_names(body: GraphProto) -> list[str]:
     return sorted(used.difference(own, *(call.outputs for call in calls)), key=str)
 
 
-def _read_calls(nodes: Iterable[NodeProto]) -> list[Call]:
-    return [
-        Call(
-            node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}",
-            node.input[:],
-            node.output[:],
-            {attribute.name: attribute for attribute in node.attribute[:]},
-        )
-        for node in nodes
-    ]
+def _read_call(node: NodeProto) -> Call:
+    operator = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+    inputs, attributes = node.input[:], {each.name: each for each in node.attribute[:]}
+    call = Call(operator, inputs, node.output[:], attributes, inputs)
+    if operator not in CONTROL_FLOW:
+        return call
+    outer = [name for body in call.bodies for name in outer_names(body)]
+    return call._replace(reads=inputs + outer)
 
 
 def _in_order(calls: list[Call]) -> list[Call]:

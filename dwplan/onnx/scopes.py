@@ -22,6 +22,7 @@ from dwplan.onnx.operators import OPERATORS
 from dwplan.onnx.signatures import signature_of
 from dwplan.onnx.support import gaps
 from dwplan.onnx.tensors import attribute_value, read_tensor
+from dwplan.spec.arguments import Array
 
 _INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
@@ -103,7 +104,8 @@ class Scope:
         operands = [rounds or constant(2**63 - 1, _INT64), starts or constant(True), *given]
         graph = self._body(body, [Value(_INT64), Value(_BOOL), *given], outer)
         _check_types(graph.outputs[: 1 + len(given)], operands[1:])
-        return self._call(routines.Loop(graph, len(given)), operands, outer, graph.outputs[1:])
+        loop = routines.Loop(graph, len(given), _empty_stacks(body, graph)[1 + len(given) :])
+        return self._call(loop, operands, outer, graph.outputs[1:])
 
     def _scan(
         self,
@@ -121,6 +123,7 @@ class Scope:
         scan = routines.Scan(
             graph,
             states,
+            _empty_stacks(body, graph)[states:],
             _walks(num_scan_inputs, scan_input_axes, scan_input_directions),
             _walks(len(graph.outputs) - states, scan_output_axes, scan_output_directions),
         )
@@ -169,6 +172,15 @@ def _is_beyond_plans(call: Call, inputs: Sequence[Value | None]) -> bool:
 
 def _varying(outer: Mapping[str, Value]) -> list[Value]:
     return list(dict.fromkeys(value for value in outer.values() if value.data is None))
+
+
+def _empty_stacks(body: GraphProto, graph: Graph) -> list[Array]:
+    """Each output, stacked over no rounds. A size that the file does not declare is 0."""
+    stacks = []
+    for port, value in zip(body.output, graph.outputs, strict=True):
+        sizes = [max(size.dim_value, 0) for size in port.type.tensor_type.shape.dim]
+        stacks.append(np.empty([0, *(sizes or [0] * (value.rank or 0))], value.dtype))
+    return stacks
 
 
 def _walks(count: int, axes: Sequence[int], directions: Sequence[int]) -> list[routines.Walk]:

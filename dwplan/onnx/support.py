@@ -45,7 +45,7 @@ def unsupported_types(codes: set[int]) -> Iterator[str]:
 
 def gaps(call: Call, used: set[str]) -> Iterator[str]:
     """Why dwplan's own translation cannot serve a node, which is then left to onnx's reference."""
-    op, _, outputs, attributes = call
+    op, outputs, attributes = call.operator, call.outputs, call.attributes
     if (translated := RENAMED.get(op, op)) not in OPERATORS:
         yield f"operator {op}"
         return

@@ -60,6 +60,21 @@ NODES = {
         lambda n: n.Conv(n.Unsqueeze("x", [2]), n.values(6, 2, 1, 2, 3), group=2),
     ),
     "sequences": (17, lambda n: n.SequenceAt(n.SplitToSequence("x", axis=1), np.int64(2))),
+    "insertion at the end": (
+        17,
+        lambda n: n.ConcatFromSequence(
+            n.SequenceInsert(n.SequenceConstruct("x"), n.Neg("x"), np.int64(1)), axis=0
+        ),
+    ),
+    "OneHot with a vector of depth": (13, lambda n: n.OneHot("x", [4.0], [1.0, 3.0], axis=1)),
+    "CumSum with a vector of axes": (14, lambda n: n.CumSum("x", [1])),
+    "TopK of ties": (13, lambda n: n.TopK(n.Floor("x"), [3], axis=1, outputs=2)),
+    "TopK of the least": (13, lambda n: n.TopK(n.Floor("x"), [3], largest=0, outputs=2)),
+    "TopK of none": (13, lambda n: n.TopK("x", [0], outputs=2)),
+    "GatherND": (
+        13,
+        lambda n: n.GatherND("x", [[[3, -1], [0, 2]], [[1, 1], [-4, 5]]], batch_dims=1),
+    ),
     "a measured shape": (
         17,
         lambda n: n.Slice("x", n.Reshape(n.ArgMax(n.Reshape("x", [-1])), [1]), [0], [3], [-1]),
@@ -81,12 +96,64 @@ def test_node(opset, build):
         (lambda n: n.RNN("x", "x", "x", activations=["Relu"]), "RNN with other activations"),
         (lambda n: n.GridSample("x", "x", mode="bicubic", padding_mode="border"), "border"),
         (lambda n: n.ConvTranspose("x", n.values(4, 3, 2, 2, 2), group=2), "groups"),
+        (
+            lambda n: n.ConvTranspose("x", n.values(4, 3, 2, 2, 2), output_shape=[3] * 3),
+            "output_sh",
+        ),
     ],
 )
 def test_what_the_reference_gets_wrong_is_refused(build, reason):
     net = Builder()
     with pytest.raises(UnsupportedModelError, match=reason):
         load(net.model(build(net)))
+
+
+@pytest.mark.parametrize("has_centres", [0, 1])
+@pytest.mark.parametrize(
+    "limits", [(), ([7],), ([2**63 - 1], [0.3]), (9, 0.2, 0.0), (9, 0.2, 99.0)]
+)
+def test_non_max_suppression(has_centres, limits):
+    net, boxes = Builder((2, 3, 60)), np.abs(random(2, 60, 4)).round(1)
+    proto = net.model(net.NonMaxSuppression(boxes, "x", *limits, center_point_box=has_centres))
+    assert runners(agrees(proto, {"x": (scores := random(2, 3, 60).round())}), scores) == {"NumPy"}
+
+
+def test_a_quantized_1d_convolution_with_a_scale_for_each_channel_is_refused():
+    net, unit = Builder((1, 2, 5)), (np.float32(1), np.uint8(0))
+    weights = np.ones((2, 2, 1), np.uint8), np.float32([1, 2]), np.uint8([0, 0])
+    proto = net.model(net.QLinearConv(net.QuantizeLinear("x", *unit), *unit, *weights, *unit))
+    with pytest.raises(UnsupportedModelError, match="a scale for each channel"):
+        load(proto).run(random(1, 2, 5))
+
+
+@pytest.mark.parametrize("count", ["n", "4"])
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "y = Range(zero, peak, one)",
+        """c = Greater(peak, one)  y = If (c) <then_branch = t () => (float[1] p) { p = Neg(w) },
+            else_branch = e () => (float[1] q) { q = Abs(w) }>""",
+    ],
+    ids=["shape", "branch"],
+)
+def test_layers_between_tokens_and_a_decision_run_compiled(count, ending):
+    text = f"""(int64[1, {count}] tokens) => (float[m] y) {{
+        embedded = Gather(table, tokens)  z = Conv(embedded, weights)
+        peak = ReduceMax <keepdims = 0> (z)  {ending}
+    }}"""
+    scalars = {"zero": np.float32(0), "one": np.float32(1), "w": random(1)}
+    proto = parse(text, table=random(9, 20), weights=random(8, 4, 3), **scalars)
+    feed = {"tokens": np.int64([[3, 1, 4, 1]])}
+    assert any(row.flops for row in agrees(proto, feed).profile(feed).rows)
+
+
+def test_deeply_nested_ifs():
+    text = "y0 = Neg(x)"
+    for i in range(24):
+        text = f"""y{i + 1} = If (c) <then_branch = t () => (float[n] y{i}) {{ {text} }},
+            else_branch = e () => (float[n] q{i}) {{ q{i} = Abs(x) }}>"""
+    model = load(parse(f"(float[n] x, bool c) => (float[n] y24) {{ {text} }}"))
+    assert model.run({"x": np.float32([2]), "c": np.array(True)})["y24"] == -2
 
 
 def test_short_sequences_are_refused():
@@ -170,7 +237,8 @@ def test_loop_without_a_condition():
             again = Identity(on)  each = Conv(state, weights)  next = Add(each, x)
         }>
     }"""
-    agrees(parse(text, weights=W), *({"x": X, "rounds": np.array(rounds)} for rounds in (1, 3)))
+    proto = parse(text.replace("n, 4, h, w", "2, 4, 6, 5"), weights=W)
+    agrees(proto, *({"x": X, "rounds": np.array(rounds)} for rounds in (0, 1, 3)))
 
 
 def test_scan_backwards_along_another_axis():

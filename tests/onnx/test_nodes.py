@@ -28,17 +28,18 @@ KNOWN_GAPS = (
     "ceil_mode and count_include_pad all at once",
 )
 
+# Only the type and the shape of these can be checked.
+RANDOM = "bernoulli"
+# These spell out log(1 + tiny), and expect what only LogSoftmax itself can give. ONNX Runtime
+# misses that too. They are checked to within the rounding of the sum, and do not count as passed.
+ILL_CONDITIONED = "small_log_probability.*expanded"
+
 
 @cache
 def node_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        cases = collect_testcases(None)
-    # These spell out log(1 + tiny) in float32, and expect what only LogSoftmax itself can give.
-    cases = [case for case in cases if not re.search("small_log_probability.*expanded", case.name)]
-    # This one expects each step to be rounded to float16, which is further from the exact result.
-    cases = [case for case in cases if case.name != "test_attention_4d_causal_fp16_expanded"]
-    return [case for case in cases if "bernoulli" not in case.name]  # their results are random
+        return collect_testcases(None)
 
 
 def operators_of(case):
@@ -60,7 +61,9 @@ def check(case, model, inputs):
     for name, expected in zip(model.outputs, map(as_array, case.data_sets[0][1]), strict=True):
         result = outputs[name]
         assert (result.dtype, result.shape) == (expected.dtype, expected.shape), case.name
-        np.testing.assert_allclose(result, expected, case.rtol, case.atol, err_msg=case.name)
+        atol = np.finfo(result.dtype).eps if re.search(ILL_CONDITIONED, case.name) else case.atol
+        if RANDOM not in case.name:
+            np.testing.assert_allclose(result, expected, case.rtol, atol, err_msg=case.name)
 
 
 def with_constants(case, count_left):
@@ -84,7 +87,7 @@ def test_each_is_right_or_refused_by_name():
         check(case, model, named_inputs(case))
         check(case, *with_constants(case, 1))
         check(case, *with_constants(case, 0))
-        passed += 1
+        passed += not re.search(f"{RANDOM}|{ILL_CONDITIONED}", case.name)
     assert passed >= 1600
 
 

@@ -81,6 +81,25 @@ class Gather(Op):
 
 
 @dataclass(frozen=True)
+class GatherND(Op):
+    """The last axis of the indices addresses the axes of x that follow the `shared` ones."""
+
+    shared: int
+
+    def shape(self, x: Tensor, indices: Tensor) -> Shape:
+        *places, depth = indices.shape or (0,)
+        end = self.shared + depth
+        fits = 0 <= self.shared <= len(places) and self.shared < end <= len(x.shape)
+        if not fits or x.shape[: self.shared] != indices.shape[: self.shared]:
+            raise ValueError(f"its indices do not suit its data, with {self.shared} batch axes")
+        return (*places, *x.shape[end:])
+
+    def evaluate(self, x: Array, indices: Array) -> Any:
+        batch = np.indices(indices.shape[:-1], sparse=True)[: self.shared]
+        return x[(*batch, *np.moveaxis(indices, -1, 0))]
+
+
+@dataclass(frozen=True)
 class ScatterND(Op):
     """Its inputs are x, indices whose last axis addresses the first axes of x, and the updates."""
 

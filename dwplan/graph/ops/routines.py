@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from dwplan.graph.ops.op import Op, Value
+from dwplan.graph.ops.op import Op
 from dwplan.graph.values import Graph
 from dwplan.spec.arguments import Array
 
@@ -61,11 +61,12 @@ class Loop(Routine):
     """Its operands are the most rounds, whether to start, the states, and whatever else it reads.
 
     The body takes the round's number and then all but the first of those. It gives whether to go
-    on, the next states, and tensors that are stacked over the rounds.
+    on, the next states, and tensors that are stacked over the rounds. Without a round, `empties`
+    stand for those stacks.
     """
 
-    def __init__(self, body: Graph, states: int) -> None:
-        self.bodies, self._states = (body,), states
+    def __init__(self, body: Graph, states: int, empties: Sequence[Array]) -> None:
+        self.bodies, self._states, self._empties = (body,), states, empties
 
     def call(self, operands: Sequence[Any], *bodies: Body) -> Sequence[Any]:
         end = 1 + self._states
@@ -76,7 +77,7 @@ class Loop(Routine):
             results = bodies[0]([np.array(number, np.int64), *carried, *others])
             carried = results[:end]
             rounds.append(results[end:])
-        return [*carried[1:], *_stacked(rounds, self.bodies[0].outputs[end:])]
+        return [*carried[1:], *(_stacked(rounds) or self._empties)]
 
 
 class Walk(NamedTuple):
@@ -88,13 +89,19 @@ class Scan(Routine):
     """Its operands are the states, the tensors that it walks, and whatever else it reads.
 
     The body takes the same, with one item of each that is walked. It gives the next states, and
-    tensors that are stacked over the rounds.
+    tensors that are stacked over the rounds, as a Loop's are.
     """
 
     def __init__(
-        self, body: Graph, states: int, reads: Sequence[Walk], writes: Sequence[Walk]
+        self,
+        body: Graph,
+        states: int,
+        empties: Sequence[Array],
+        reads: Sequence[Walk],
+        writes: Sequence[Walk],
     ) -> None:
         self.bodies, self._states, self._reads, self._writes = (body,), states, reads, writes
+        self._empties = empties
 
     def call(self, operands: Sequence[Any], *bodies: Body) -> Sequence[Any]:
         first, end = self._states, self._states + len(self._reads)
@@ -107,7 +114,7 @@ class Scan(Routine):
             results = bodies[0]([*states, *map(np.asarray, items), *operands[end:]])
             states = results[:first]
             rounds.append(results[first:])
-        stacks = zip(_stacked(rounds, self.bodies[0].outputs[first:]), self._writes, strict=True)
+        stacks = zip(_stacked(rounds) or self._empties, self._writes, strict=True)
         return [
             *states,
             *(np.moveaxis(y[:: -1 if back else 1], 0, axis) for y, (axis, back) in stacks),
@@ -120,7 +127,5 @@ def is_true(condition: Array) -> bool:
     return bool(condition.item())
 
 
-def _stacked(rounds: Sequence[Sequence[Array]], values: Sequence[Value]) -> list[Array]:
-    if rounds:
-        return list(map(np.stack, zip(*rounds, strict=True)))
-    return [np.empty([0] * (1 + (value.rank or 0)), value.dtype) for value in values]
+def _stacked(rounds: Sequence[Sequence[Array]]) -> list[Array]:
+    return list(map(np.stack, zip(*rounds, strict=True)))

@@ -5,7 +5,15 @@ so one parameter serves an attribute that later opsets turned into an input. A `
 values that an attribute may take.
 """
 
-from dwplan.onnx.operators import elementwise, layers, recurrent, reductions, shapes, transposed  # noqa: F401
+from dwplan.onnx.operators import (  # noqa: F401
+    elementwise,
+    layers,
+    recurrent,
+    reductions,
+    selection,
+    shapes,
+    transposed,
+)
 from dwplan.onnx.operators.table import OPERATORS
 
 __all__ = ["OPERATORS"]

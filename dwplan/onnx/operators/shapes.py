@@ -101,6 +101,11 @@ def _gather(g: GraphBuilder, x: Value, indices: Value, *, axis: int = 0) -> Valu
     return g.add(indexing.Gather(axis), x, indices)
 
 
+@translates("GatherND")
+def _gather_nd(g: GraphBuilder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    return g.add(indexing.GatherND(batch_dims), x, indices)
+
+
 @translates("ScatterND")
 def _scatter_nd(
     g: GraphBuilder,
