@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import product
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -79,27 +79,31 @@ def axis_phases(axis: TransposedAxis, start: int, stop: int) -> list[AxisPhase]:
         end = len(outputs) + (len(taps) - 1) * input_step - before
         inputs = range(max(-before, 0), min(end, size))
         if outputs and inputs:
-            spacing, padding = (
-                input_step if len(taps) > 1 else 1,
-                (max(before, 0), end - inputs.stop),
-            )
-            plain = Axis(len(inputs), len(taps), 1, spacing, *padding)
+            spacing = input_step if len(taps) > 1 else 1
+            plain = Axis(len(inputs), len(taps), 1, spacing, max(before, 0), end - inputs.stop)
             phases.append(AxisPhase(outputs, inputs, taps, plain))
     return sorted(phases, key=lambda phase: phase.outputs.start)
 
 
 def stacks(columns: TransposedAxis, out_channels: int, groups: int) -> bool:
-    """Whether the phases of a row run as one layer. Its output pixels must then be adjacent."""
-    have_equal_taps = columns.dilation == 1 < columns.stride and not columns.kernel % columns.stride
+    """Whether phases of a row run as one layer. Its output pixels must then be adjacent."""
+    longer = columns.kernel % columns.stride  # phases, which have one more tap than the others
+    have_equal_taps = columns.dilation == 1 < max(longer, columns.stride - longer)
     return have_equal_taps and groups == 1 and out_channels <= _MOST_STACKED
 
 
 def _stacked_phases(axis: TransposedAxis) -> list[AxisPhase]:
-    """Blocks of `stride` outputs read the same inputs. Those cut by a crop run phase by phase."""
+    """In a block of `stride` outputs, those with equally many taps read the same inputs.
+
+    A block that a crop cuts has phases of its own.
+    """
     start = min(-axis.crop_before % axis.stride, axis.out_size)
     stop = axis.out_size - (axis.out_size - start) % axis.stride
-    blocks = [first._replace(stacked=axis.stride) for first in axis_phases(axis, start, stop)[:1]]
-    return [*blocks, *axis_phases(axis, 0, start), *axis_phases(axis, stop, axis.out_size)]
+    stacked = []
+    for blocks in (start, stop), (0, start), (stop, axis.out_size):
+        for _, (first, *rest) in groupby(axis_phases(axis, *blocks), lambda each: len(each.taps)):
+            stacked.append(first._replace(stacked=1 + len(rest)))
+    return stacked
 
 
 @lru_cache(maxsize=256)

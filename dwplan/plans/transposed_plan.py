@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from dwplan import _kernels
 from dwplan._kernels import Executor
@@ -74,6 +75,15 @@ class _Layer(NamedTuple):
         planned = executors.planned_layer(problem, weights.facts(problem), None, True)
         executor = executors.layer_executor(planned, rows.size, columns.size)
         return cls(executor, (weights.packed_for(planned),))
+
+
+class _Part(NamedTuple):
+    """A phase, ready to bind to arrays."""
+
+    layer: _Layer
+    inputs: _Index | None  # None without taps
+    outputs: _Index
+    stacked: int
 
 
 class _Buffer:
@@ -202,11 +212,11 @@ class TransposedPlan(Plan):
         if not (loads or stores):
             self._run_phases(x, y, threads)
             return
-        count = staged_images(x[0].nbytes + y[0].nbytes)
+        like, count = self._problem.pointwise, staged_images(x[0].nbytes + y[0].nbytes)
         try:
             buffers = self._idle_buffers.pop()
         except IndexError:
-            buffers = _Buffer(x, count, self._problems[0]), _Buffer(y, count, self._problems[0])
+            buffers = _Buffer(x, count, like), _Buffer(y, count, like)
         for first in range(0, len(x), count):
             source, target = x[first : first + count], y[first : first + count]
             loaded, result = (buffer.images[: len(source)] for buffer in buffers)
@@ -219,29 +229,24 @@ class TransposedPlan(Plan):
 
     def _run_phases(self, x: Array, y: Array, threads: int | None) -> None:
         bound = []
-        for layer, inputs, outputs, shape in self._parts:
+        for layer, inputs, outputs, stacked in self._parts:
             if inputs is None:
                 zeros = np.broadcast_to(np.zeros(1, x.dtype), (*y.shape[:3], 1))
                 layer.executor.run(layer.packed, zeros, y, threads, self._epilogues)
             else:
-                target = y[outputs].reshape(shape) if shape else y[outputs]
+                target = _widened(y[outputs], stacked) if stacked > 1 else y[outputs]
                 bound.append((layer.executor, layer.packed, x[inputs], target))
         turns = turn_count(x.nbytes, self.storage_size)
         _kernels.run_phases(bound, self._epilogues, turns, threads)
 
     @cached_property
-    def _parts(self) -> list[tuple[_Layer, _Index | None, _Index, tuple[int, ...]]]:
-        """Each phase's layer, the indices of its inputs and outputs, and any stacked shape."""
+    def _parts(self) -> list[_Part]:
         parts = []
         for phase, layer in self._phases.items():
             rows, columns = phase
-            outputs = columns.outputs
-            shape: tuple[int, ...] = ()
-            if columns.stacked > 1:
-                outputs = range(outputs.start, outputs[-1] + columns.stacked)
-                shape = (-1, *layer.executor.output_shape(1)[1:])
             inputs = _index(rows.inputs, columns.inputs) if phase.has_taps else None
-            parts.append((layer, inputs, _index(rows.outputs, outputs), shape))
+            outputs = _index(rows.outputs, columns.outputs)
+            parts.append(_Part(layer, inputs, outputs, columns.stacked))
         return parts
 
     def run_window(self, x: Any, out: Any, thread_id: SupportsIndex) -> None:
@@ -284,6 +289,12 @@ class TransposedPlan(Plan):
 
 def _index(rows: range, columns: range) -> _Index:
     return slice(None), as_slice(rows), as_slice(columns)
+
+
+def _widened(images: Array, count: int) -> Array:
+    """A view in which each pixel has the channels of `count` adjacent ones, from itself on."""
+    *shape, channels = images.shape
+    return as_strided(images, (*shape, count * channels), (*images.strides[:3], images.itemsize))
 
 
 def _has_pixels(images: Array) -> bool:

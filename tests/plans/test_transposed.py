@@ -144,6 +144,24 @@ def test_phases_without_taps_cost_one_layer():
     assert "5 phases" in plan.describe()
 
 
+def test_an_inverse_stft_whose_hop_does_not_divide_its_window_has_few_phases():
+    x, weights = random(1, 1, 9, 6), random(1, 400, 1, 6)
+    plan = dwplan.plan_conv_transpose(x.shape, weights, stride=(1, 160), padding=(0, 200))
+    assert "5 phases" in plan.describe()
+    crops = [[0, 0], [200, 200]]
+    assert_close(plan(x), reference.conv_transpose(x, weights, None, 1, (1, 160), (1, 1), crops))
+
+
+@pytest.mark.parametrize("multiplier", [1, 2, 24])
+def test_long_rows_of_short_sums(multiplier):
+    x, weights = random(1, 40, 101, 24), random(2, 2, multiplier, 24)
+    y = dwplan.conv_transpose(x, weights, stride=2)
+    assert_close(y, reference.conv_transpose(x, weights, None, 1, (2, 2), (1, 1), [[0, 0]] * 2))
+    np.testing.assert_array_equal(
+        dwplan.conv_transpose(x, weights, stride=2, out=np.empty_like(y, ">f4")), y
+    )
+
+
 def test_a_plan_owns_its_weights_and_makes_other_plans():
     x, weights, bias = random(1, 9, 7, 8), random(3, 3, 5, 8), random(5)
     expected = dwplan.conv_transpose(x, weights, bias, stride=2)

@@ -7,6 +7,7 @@
 cdef enum:
     SHORTEST_ZONE = 8  # pixels: a shorter zone would waste most of a strip
     ZONE_DEPTH = 4  # vectors of input channels, from which a skipped tap repays listing the zones
+    LONG_ROW = 48  # pixels, from which packed strips repay the ragged end of each row
 
 
 cdef inline void list_addresses(
@@ -151,6 +152,30 @@ cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_by
         product.x.base += group_bytes
 
 
+cdef inline bint goes_by_rows(const Tile* tile, const Product* product) noexcept nogil:
+    """Whether gaps between rows, as in a transposed layer, keep thin outputs from being packed.
+
+    Wide outputs gain nothing from going row by row.
+    """
+    return (
+        not INTEGER_SUMS
+        and tile.job.matrix.lanes_per_output > 1
+        and tile.job.matrix.short_sums
+        and product.x.table == NULL
+        and product.y.table != NULL
+        and tile.columns.count >= LONG_ROW
+    )
+
+
+cdef void multiply_rows(const Tile* tile, Product product, const Tensor* result) noexcept nogil:
+    cdef Py_ssize_t row
+    product.pixels = tile.columns.count
+    for row in range(tile.rows.count):
+        product.y = evenly_spaced(result.data + row * result.row, result.column)
+        multiply_groups(tile, product, tile.job.depth * OPERAND_BYTES)
+        product.x.base += product.pixels * product.x.step
+
+
 cdef void find_operands(const Tile* tile, Product* product, char** table) noexcept nogil:
     """Load what has to be loaded, and work out where each pixel's inputs are."""
     cdef const Job* job = tile.job
@@ -198,5 +223,8 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     product.shortcut = shortcut_of(tile, can_add(tile, &result, &product.to_addend))
     if not tile.same_input:
         find_operands(tile, product, table + product.pixels + ADDRESSES)
-    multiply_groups(tile, product[0], job.depth * OPERAND_BYTES)
+    if goes_by_rows(tile, product):
+        multiply_rows(tile, product[0], &result)
+    else:
+        multiply_groups(tile, product[0], job.depth * OPERAND_BYTES)
     store(tile, result, product.shortcut)
