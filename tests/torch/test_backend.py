@@ -109,6 +109,13 @@ def test_a_network_runs_whole_at_any_size(translations):
     assert translations.call_count == 1
 
 
+def test_a_linear_layer_on_merged_heads_adds_its_residual(translations):
+    module = Net(lambda m, heads, x: m.linear(heads.flatten(2)) + x, linear=nn.Linear(32, 32))
+    check(module, compiled(module), image(2, 9, 4, 8), image(2, 9, 32))
+    model, _ = regions.translate(*translations.call_args.args, n_threads=1)
+    assert "linear 32→32, residual" in model.describe()
+
+
 def activations(m, x):
     y = m.conv(x) * 4
     functions = (

@@ -54,11 +54,14 @@ class Builder(GraphBuilder):
         return self.size_inputs[key]
 
     def before_reshape(self, x: Value) -> Value:
+        """What the last reshape was given, which may itself be a reshape."""
         return self._before_reshape.get(x, x)
 
     def with_shape(self, x: Value, shape: tuple[Size, ...]) -> Value:
         """Reshapes that undo each other vanish, so that the layers around them can fuse."""
-        x = self.before_reshape(x)
+        given = x
+        while self.shapes[x] != shape and x in self._before_reshape:
+            x = self._before_reshape[x]
         if (old := self.shapes[x]) == shape:
             return x
         # A size that is copied or inferred needs no input, and lets a batch run in slices.
@@ -66,7 +69,7 @@ class Builder(GraphBuilder):
         if len(varying := [size for size in sizes if not isinstance(size, int)]) == 1:
             sizes[sizes.index(varying[0])] = -1
         y = self.add(views.Reshape(), x, self.sizes(sizes))
-        self._before_reshape[y], self.shapes[y] = x, shape
+        self._before_reshape[y], self.shapes[y] = given, shape
         return y
 
     def sliced(self, x: Value, axis: int, start: Size, end: Size, step: Size = 1) -> Value:
