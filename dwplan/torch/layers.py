@@ -22,8 +22,9 @@ from dwplan.graph.values import Graph, Port
 from dwplan.runtime.arena import Arenas
 from dwplan.spec.arguments import Array
 
-_TRANSPOSED = {nn.ConvTranspose1d: 1, nn.ConvTranspose2d: 2}
-CONVOLUTIONS = {nn.Conv1d: 1, nn.Conv2d: 2, **_TRANSPOSED}  # with their numbers of spatial axes
+# With their numbers of spatial axes.
+_TRANSPOSED: dict[type[nn.Module], int] = {nn.ConvTranspose1d: 1, nn.ConvTranspose2d: 2}
+CONVOLUTIONS: dict[type[nn.Module], int] = {nn.Conv1d: 1, nn.Conv2d: 2, **_TRANSPOSED}
 
 _NORMS = {nn.BatchNorm1d: 1, nn.BatchNorm2d: 2}
 _FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
