@@ -12,7 +12,7 @@ from dwplan.graph.errors import blaming
 from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.routines import If, Result, Routine, is_true
 from dwplan.graph.schedules import Feeds, sizes_for
-from dwplan.graph.shapes import Shaper, is_setting, measured_values
+from dwplan.graph.shapes import Shaper, is_control, measured_values
 from dwplan.graph.values import Graph, Node
 
 
@@ -66,5 +66,5 @@ def _conditions(graph: Graph) -> Iterator[tuple[int, Shaper, frozenset[Value]]]:
                 continue
             shaper = Shaper(part, wanted=part.outputs)
             inputs = frozenset(shaper.shaping.intersection(graph.inputs))
-            if all(map(is_setting, inputs)) and shaper.shaping.isdisjoint(measured_values(part)):
+            if all(map(is_control, inputs)) and shaper.shaping.isdisjoint(measured_values(part)):
                 yield position, shaper, inputs

@@ -18,7 +18,7 @@ from dwplan.graph.values import Graph, Node
 # shape depends on its result, refused.
 FOLDING_BUDGET = 2**12
 SHAPING_BUDGET = 2**27  # for all such nodes together
-_MOST_SETTING_ELEMENTS = 16
+_MOST_CONTROL_ELEMENTS = 16
 
 
 class Sizes(NamedTuple):
@@ -75,32 +75,32 @@ class Shaper:
         return Sizes(tensors, nodes)
 
 
-def is_setting(value: Value) -> bool:
+def is_control(value: Value) -> bool:
     """Whether an input is a few integers, such as a size or a sample rate, and not data."""
     if value.shape is None or value.dtype.kind not in "biu":
         return False
     sizes = [size if isinstance(size, int) else math.inf for size in value.shape]
-    return math.prod(sizes) <= _MOST_SETTING_ELEMENTS
+    return math.prod(sizes) <= _MOST_CONTROL_ELEMENTS
 
 
 def measured_values(graph: Graph) -> set[Value]:
     """What is computed from the elements of data. Folding it would run the model in NumPy.
 
-    Reals that are computed from settings, as the embedding of a few tokens is, are data too.
+    Reals that are computed from controls, as the embedding of a few tokens is, are data too.
     """
-    settings = set(filter(is_setting, graph.inputs))
-    data, measured = set(graph.inputs) - settings, set()
+    controls = set(filter(is_control, graph.inputs))
+    data, measured = set(graph.inputs) - controls, set()
     for node in graph.nodes:
         if type(node.op) is Result:
             data.add(node.output)
         elif type(node.op) is not ShapeOf:
-            reads_settings, is_real = (
-                settings.intersection(node.inputs),
+            reads_controls, is_real = (
+                controls.intersection(node.inputs),
                 node.output.dtype.kind == "f",
             )
-            if data.intersection(node.inputs) or (reads_settings and is_real):
+            if data.intersection(node.inputs) or (reads_controls and is_real):
                 data.add(node.output)
                 measured.add(node.output)
-            elif reads_settings:
-                settings.add(node.output)
+            elif reads_controls:
+                controls.add(node.output)
     return measured

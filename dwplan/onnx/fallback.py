@@ -151,7 +151,7 @@ def _size(declared: TypeProto) -> float:
 def _read_only(x: Any) -> Any:
     """So that no operator can change a caller's input, or a constant."""
     if isinstance(x, list):
-        return x.copy()  # its tensors came through here, or belong to nobody else
+        return x.copy()  # its tensors were made read-only as they joined it
     view = x.view()
     view.flags.writeable = False
     return view

@@ -28,14 +28,14 @@ def refusals(call: Call, opset: int) -> Iterator[str]:
     op = call.operator
     if tuple(map(int, onnx.__version__.split(".")[:2])) < _OLDEST_ONNX:
         yield f"operator {op}, without onnx {'.'.join(map(str, _OLDEST_ONNX))} or later"
-    settings = {name: helper.get_attribute_value(a) for name, a in call.attributes.items()}
-    yield from (f"{op} with {fault}" for fault in _faults(call, settings, opset))
+    attributes = {name: helper.get_attribute_value(a) for name, a in call.attributes.items()}
+    yield from (f"{op} with {fault}" for fault in _faults(call, attributes, opset))
 
 
-def _faults(call: Call, settings: Mapping[str, Any], opset: int) -> Iterator[str]:
-    op, get = call.operator, settings.get
+def _faults(call: Call, attributes: Mapping[str, Any], opset: int) -> Iterator[str]:
+    op, get = call.operator, attributes.get
     if usual := _ACTIVATIONS.get(op):
-        if "clip" in settings or get("input_forget"):
+        if "clip" in attributes or get("input_forget"):
             yield "clip or input_forget"
         if [name.lower() for name in get("activations", usual)] not in (usual, usual * 2):
             yield "other activations than its default ones"
@@ -43,7 +43,7 @@ def _faults(call: Call, settings: Mapping[str, Any], opset: int) -> Iterator[str
         yield "the outputs of training, before opset 14"
     elif op == "ConvTranspose" and get("group", 1) != 1:
         yield "groups, and over two spatial axes"
-    elif op == "ConvTranspose" and "output_shape" in settings:
+    elif op == "ConvTranspose" and "output_shape" in attributes:
         yield "output_shape, and over two spatial axes"
     elif op == "MaxPool":
         is_dense = {*get("strides", ()), *get("dilations", ())} <= {1}
@@ -59,19 +59,19 @@ def _faults(call: Call, settings: Mapping[str, Any], opset: int) -> Iterator[str
 
 
 def repair_operands(node: onnx.NodeProto, operands: dict[str, Any]) -> None:
-    """It raises if the reference would be wrong for them."""
+    """Respell them so that the reference gets them right, or raise if it cannot."""
     op, names = node.op_type, node.input
-    if op in _ACTIVATIONS and (lengths := "".join(names[4:5])):
-        if (operands[lengths] != operands[names[0]].shape[_attribute(node, "layout", 0)]).any():
+    if op in _ACTIVATIONS and any(names[4:5]):
+        if (operands[names[4]] != operands[names[0]].shape[_attribute(node, "layout", 0)]).any():
             raise UnsupportedModelError("its sequence_lens are not all the full length")
     elif op == "OneHot":  # the reference leaves out this cast, and takes only a scalar depth
         indices, depth = (operands[name].astype(np.int64) for name in names[:2])
         operands |= {names[0]: indices, names[1]: depth.reshape(())}
     elif op == "CumSum":  # exporters also write the axis as a vector
         operands[names[1]] = operands[names[1]].reshape(())
-    elif op == "SequenceInsert" and (position := "".join(names[2:])):
-        if operands[position].item() == len(operands[names[0]]):  # it would wrap to the front
-            operands[position] = None
+    elif op == "SequenceInsert" and any(names[2:]):
+        if operands[names[2]].item() == len(operands[names[0]]):  # it would wrap to the front
+            operands[names[2]] = None
     elif op == "QLinearConv" and operands[names[0]].ndim != 4 and operands[names[4]].size > 1:
         raise UnsupportedModelError("it has a scale for each channel, but not two spatial axes")
 

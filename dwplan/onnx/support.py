@@ -15,6 +15,7 @@ from dwplan.onnx.signatures import signature_of
 from dwplan.onnx.tensors import attribute_value
 
 _OLDEST_OPSET = 7
+_UNSET = onnx.AttributeProto()
 _INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 _TYPES = {getattr(TensorProto, name) for name in ("FLOAT16", "FLOAT", "DOUBLE", "BOOL", *_INTEGERS)}
 
@@ -52,10 +53,12 @@ def gaps(call: Call, used: set[str]) -> Iterator[str]:
     signature = signature_of(translated)
     for name, attribute in attributes.items():
         if name not in signature.types:
-            yield from [f"{op} attribute {name}"] * ((op, name) not in RETIRED)
+            if (op, name) not in RETIRED:
+                yield f"{op} attribute {name}"
         elif name in signature.choices and attribute.type in signature.types[name]:
             value = attribute_value(attribute, None)
-            yield from [f"{op} with {name}={value!r}"] * (value not in signature.choices[name])
+            if value not in signature.choices[name]:
+                yield f"{op} with {name}={value!r}"
     if len(outputs) > 1 and not signature.gives_all_outputs:
         is_training = op == "BatchNormalization" and any(outputs[1:])
         if is_training or not used.isdisjoint(outputs[1:]):
@@ -71,7 +74,8 @@ def _unsupported_inside(
     for call in calls:
         op, attributes = call.operator, call.attributes
         if op in CONTROL_FLOW:
-            yield from ["Scan of opset 8"] * (op == "Scan" and opset < 9)
+            if op == "Scan" and opset < 9:
+                yield "Scan of opset 8"
             for body in call.bodies:
                 yield from _unsupported_inside(body, *live_calls(body), opset)
         elif any(gaps(call, used)):
@@ -79,10 +83,9 @@ def _unsupported_inside(
         if op in ("Cast", "Constant", "ConstantOfShape"):
             types.update([a.i if name == "to" else a.t.data_type for name, a in attributes.items()])
         elif op == "AveragePool":  # ONNX's tests and ONNX Runtime disagree on its last window
-            settings = {
-                name: max([a.i, *(step - 1 for step in a.ints)]) for name, a in attributes.items()
-            }
-            if all(map(settings.get, ("dilations", "ceil_mode", "count_include_pad"))):
+            is_dilated = max(attributes.get("dilations", _UNSET).ints, default=1) > 1
+            flags = [attributes.get(name, _UNSET).i for name in ("ceil_mode", "count_include_pad")]
+            if is_dilated and all(flags):
                 yield "AveragePool with dilations, ceil_mode and count_include_pad all at once"
         elif op == "BatchNormalization" and "spatial" in attributes and not attributes["spatial"].i:
             yield "BatchNormalization with spatial=0"
