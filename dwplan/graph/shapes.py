@@ -94,11 +94,9 @@ def measured_values(graph: Graph) -> set[Value]:
         if type(node.op) is Result:
             data.add(node.output)
         elif type(node.op) is not ShapeOf:
-            reads_controls, is_real = (
-                controls.intersection(node.inputs),
-                node.output.dtype.kind == "f",
-            )
-            if data.intersection(node.inputs) or (reads_controls and is_real):
+            reads_controls = not controls.isdisjoint(node.inputs)
+            is_real = node.output.dtype.kind == "f"
+            if not data.isdisjoint(node.inputs) or (reads_controls and is_real):
                 data.add(node.output)
                 measured.add(node.output)
             elif reads_controls:
