@@ -24,6 +24,7 @@ from dwplan.spec.transposed import TransposedAxis
 _MOST_STACKED = 48  # output channels. Wider layers fill their register tiles phase by phase
 _MANY_READS = 3  # of each input
 _STAGED_BYTES = 4 * LEVEL_2_CACHE
+_TURN_OUTPUT = 8 * LEVEL_2_CACHE  # bytes, which the last level of cache can keep
 
 
 class AxisPhase(NamedTuple):
@@ -128,13 +129,14 @@ def _without_taps(size: int) -> AxisPhase:
     return AxisPhase(range(size), range(size), range(0), Axis(size))
 
 
-def turn_count(input_bytes: int, weights_bytes: int) -> int:
+def turn_count(input_bytes: int, output_bytes: int, weights_bytes: int) -> int:
     """In how many turns the phases go through their input.
 
-    A turn's input stays in cache from the first phase to the last. That is no gain if the weights
-    would be fetched again for each turn.
+    A turn's input stays in cache from the first phase to the last, and so does its output, whose
+    cache lines they share. That is no gain if the weights would be fetched again for each turn.
     """
-    return ceil_div(input_bytes, LEVEL_2_CACHE) if weights_bytes <= LEVEL_2_CACHE // 2 else 1
+    turns = max(ceil_div(input_bytes, LEVEL_2_CACHE), ceil_div(output_bytes, _TURN_OUTPUT))
+    return turns if weights_bytes <= LEVEL_2_CACHE // 2 else 1
 
 
 def rereads_input(phases: Iterable[Phase], pixels: int) -> bool:

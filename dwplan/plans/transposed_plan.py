@@ -236,7 +236,7 @@ class TransposedPlan(Plan):
             else:
                 target = _widened(y[outputs], stacked) if stacked > 1 else y[outputs]
                 bound.append((layer.executor, layer.packed, x[inputs], target))
-        turns = turn_count(x.nbytes, self.storage_size)
+        turns = turn_count(x.nbytes, y.nbytes, self.storage_size)
         _kernels.run_phases(bound, self._epilogues, turns, threads)
 
     @cached_property
