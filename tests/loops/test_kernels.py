@@ -304,3 +304,10 @@ def test_deep_layers_whose_blocks_follow_zones_of_padding(width):
     padding = ((9, 9), (12, 12))
     case = Case((2, 20, width, 64), 40, 1, dilation=(9, 12), padding=padding)
     case.check(case.plan(strategy="indirect", n_threads=3)(case.x))
+
+
+def test_a_dilation_wider_than_a_deep_image_leaves_tiles_of_whole_rows():
+    case = Case((1, 20, 20, 960), 8, 1, dilation=(36, 36), padding=((36, 36), (36, 36)))
+    plan = case.plan(strategy="indirect")
+    assert "× 20 columns" in plan.describe()
+    case.check(plan(case.x))

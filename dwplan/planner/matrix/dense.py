@@ -77,7 +77,7 @@ class _Product(Draft):
         super().__init__(request, arithmetic, 1)
         self.padded |= self.unfolds
         self.pixel_bytes = groups * problem.depth * arithmetic.real_bytes  # of a tile's input
-        self.rows, self.columns = panels.pixel_cuts(request, self.pixel_bytes)
+        self.rows, self.columns = panels.pixel_cuts(request, self.pixel_bytes, padded=self.padded)
 
         # A pixel has an address for each tap, or one for its patch. Each address reaches some runs
         # of adjacent inputs, as list_patch of dense.pxi finds them.

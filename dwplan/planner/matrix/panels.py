@@ -110,12 +110,13 @@ def fetch_cost(weights_bytes: int) -> float:
 
 
 def pixel_cuts(
-    request: Request, pixel_bytes: int, block: tuple[int, int] = (1, 1)
+    request: Request, pixel_bytes: int, block: tuple[int, int] = (1, 1), padded: bool = True
 ) -> tuple[Cut, Cut]:
     """Choose for each axis whether a tile holds adjacent outputs, or those of one view.
 
     Adjacent outputs make the largest tiles, unless dilation puts their taps too far apart to load.
     `block` is the rows and columns of outputs, within a view, that the loop computes at once.
+    `padded` says whether padding counts among the inputs of a tile.
     """
     problem = request.problem
     rows, columns = Cut(problem.rows, views=False), Cut(problem.columns, views=False)
@@ -123,7 +124,7 @@ def pixel_cuts(
     def fits() -> bool:
         width = min(columns.length, max(FEWEST_PIXELS, block[1] * columns.tap_step))
         height = min(rows.length, max(ceil_div(FEWEST_PIXELS, width), block[0] * rows.tap_step))
-        loaded = rows.inputs(height, True) * columns.inputs(width, True) * pixel_bytes
+        loaded = rows.inputs(height, padded) * columns.inputs(width, padded) * pixel_bytes
         return loaded <= MOST_SCRATCH // 2
 
     large_views = problem.pixels // problem.rows.dilation >= FEWEST_PIXELS * max(block)
