@@ -6,9 +6,10 @@ import re
 import runpy
 import sysconfig
 import tempfile
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy
 from Cython.Build import cythonize
@@ -103,9 +104,13 @@ def loop_modules() -> list[Extension]:
     ]
 
 
+def module_name(source: Path) -> str:
+    return ".".join(source.with_suffix("").parts)
+
+
 def plain_module(source: Path) -> Extension:
     return Extension(
-        ".".join(source.with_suffix("").parts),
+        module_name(source),
         [str(source)],
         include_dirs=["dwplan", numpy.get_include()],
         depends=["dwplan/machine.h", "dwplan/openmp.h"],
@@ -114,10 +119,41 @@ def plain_module(source: Path) -> Extension:
     )
 
 
+@cache
+def translated(source: Path) -> Path:
+    """The C for a Cython file. Macros tell modules apart, so all that share a source share this."""
+    bare = Extension(module_name(source), [str(source)])
+    (module,) = cythonize(bare, build_dir="build/cython", compiler_directives=DIRECTIVES)
+    return Path(module.sources[0])
+
+
+def translate(module: Extension) -> None:
+    """Give a module a C file, and so an object file, of its own, which names its entry point."""
+    shared = translated(Path(module.sources[0]))
+    name = module.name.rpartition(".")[2]
+    own = shared.with_name(f"{name}_module.c")
+    if not own.exists():
+        own.write_text(f'#define PyInit_{shared.stem} PyInit_{name}\n#include "{shared.name}"\n')
+    module.sources = [str(own)]
+    module.depends.append(str(shared))
+
+
 class BuildExtensions(build_ext):
+    user_options: ClassVar = [
+        *build_ext.user_options,
+        ("only=", None, "build only the modules whose names match this regular expression"),
+    ]
+
+    def initialize_options(self) -> None:
+        super().initialize_options()
+        self.only = ""
+
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+        self.extensions = [each for each in self.extensions if re.search(self.only, each.name)]
+        if not self.extensions:
+            raise SystemExit(f"no module's name matches {self.only}")
 
     def build_extensions(self) -> None:
         empty = "int main(void) { return 0; }"
@@ -127,6 +163,7 @@ class BuildExtensions(build_ext):
             program = "#include <omp.h>\nint main(void) { return omp_get_max_threads(); }"
             openmp = self.first_that_builds(OPENMP, program)
         for extension in self.extensions:
+            translate(extension)
             if extension.name.startswith("dwplan._loops."):
                 extension.extra_compile_args += unrolling
             else:
@@ -148,15 +185,7 @@ class BuildExtensions(build_ext):
         return []
 
 
-def translated(module: Extension) -> Extension:
-    """Cython remembers options by source file, so it sees only a module's name and source."""
-    bare = Extension(module.name, module.sources)
-    folder = f"build/cython/{module.name}"
-    module.sources = cythonize(bare, build_dir=folder, compiler_directives=DIRECTIVES)[0].sources
-    return module
-
-
 setup(
-    ext_modules=list(map(translated, [*loop_modules(), plain_module(Path("dwplan/_kernels.pyx"))])),
+    ext_modules=[*loop_modules(), plain_module(Path("dwplan/_kernels.pyx"))],
     cmdclass={"build_ext": BuildExtensions},
 )
