@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol
@@ -25,7 +25,7 @@ CLASSES_KEPT = 64  # by one `Chains`
 Groups = list[tuple[Executor, tuple[Array, ...]]]  # of fused layers, each with its packed weights
 
 
-class UnsizedLayer(Protocol):
+class UnsizedLayer(Hashable, Protocol):
     @property
     def weights(self) -> Weights: ...
 
