@@ -42,21 +42,24 @@ include "unfold.pxi"
 
 
 cdef TileLoop loop_of(Algorithm algorithm) noexcept nogil:
-    """NULL if this module lacks it. The C compiler leaves out a loop that is never returned."""
+    """NULL if this module lacks it. The C compiler leaves out a loop that is never returned.
+
+    Constants come first in each test: after a variable, GCC folds them too late for that.
+    """
     if algorithm in (CHANNELS, CHANNELS_DILATED, CHANNELS_ROLLING, CHANNELS_SHORT):
         if not INTEGER_SUMS or HAS_DOT_INSTRUCTION:
             return channels_tile
-    elif algorithm == CHANNELS_CASCADE and has_cascade():
+    elif has_cascade() and algorithm == CHANNELS_CASCADE:
         return channels_tile
-    elif algorithm in (ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG) and not INTEGER_SUMS:
+    elif not INTEGER_SUMS and algorithm in (ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG):
         return rows_tile
     elif algorithm in (INDIRECT, IM2COL):
         return dense_tile
-    elif algorithm == IM2COL_PAIRS and BROADCASTS_RUNS and REGISTERS == 32 and not INTEGER_SUMS:
+    elif REGISTERS == 32 and BROADCASTS_RUNS and not INTEGER_SUMS and algorithm == IM2COL_PAIRS:
         return paired_tile
-    elif algorithm == WINOGRAD and not INTEGER_SUMS:
+    elif not INTEGER_SUMS and algorithm == WINOGRAD:
         return winograd_tile
-    elif algorithm == UNFOLD and real_kind() == FLOAT32:
+    elif real_kind() == FLOAT32 and algorithm == UNFOLD:
         return unfold_tile
     return NULL
 
