@@ -100,7 +100,8 @@ cdef struct Shortcut:  # an epilogue as some of these stages, in this order
     bint hardswish
     bint leaky
     bint affine
-    bint adds  # its only operand, and then takes the maximum with `floor`
+    int adds  # this source, unless it is 0. The maximum with `floor` follows, or else:
+    int slopes  # a PReLU whose slopes are this source, unless it is 0
     double slope
     double scale
     double shift

@@ -70,6 +70,7 @@ cdef extern from "simd/portable.h" nogil:
     vec vabs(vec v)
     vec vcopysign(vec v, vec sign)
     vec vif_less(vec a, vec b, vec then, vec otherwise)
+    vec vadd_adjacent(vec a, vec b)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
     vec vfloor(vec v)

@@ -36,6 +36,7 @@ EXPRESSIONS = {
     "residual and prelu": lambda net, y, c: net.PRelu(
         net.Add(y, full(net, c)), net.values(c, 1, 1)
     ),
+    "slopes for each column": lambda net, y, c: net.PRelu(y, net.values(SIZE[1])),
     "per pixel": lambda net, y, c: net.Sub(pixels(net), net.Tanh(y)),
     "added per pixel": lambda net, y, c: net.Add(y, pixels(net)),
     "per image": lambda net, y, c: net.Add(y, images(net, c)),

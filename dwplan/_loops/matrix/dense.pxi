@@ -138,14 +138,16 @@ cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_by
     cdef Py_ssize_t lanes = width * job.matrix.lanes_per_output  # if shared, they fit one panel
     cdef Py_ssize_t group = tile.channels.start // job.multiplier
     cdef Py_ssize_t vector = (tile.channels.start - group * job.multiplier) // LANES
-    cdef Py_ssize_t channel, y = product.y.base, size = item_size(product.y_kind)
+    cdef Py_ssize_t channel, start, y = product.y.base, size = item_size(product.y_kind)
+    cdef const char* slopes = product.slopes
     vector += group * steps_to(job.multiplier * job.matrix.lanes_per_output, LANES)
     product.weights = tile.weights + vector * job.weights_block
     product.lanes = width if lanes > width else min(width, LANES)
     for group in range(tile.channels.count // width):
         channel = 0
         while channel < lanes:
-            product.y.base = y + (group * width + take_panel(&product, channel, lanes)) * size
+            start = (group * width + take_panel(&product, channel, lanes)) * size
+            product.y.base, product.slopes = y + start, slopes + start
             multiply(&product)
             product.weights += product.vectors * job.weights_block
             channel += product.vectors * LANES
@@ -211,6 +213,25 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
             list_zones(product, offsets + product.steps)
 
 
+cdef inline const Shortcut* fit_shortcut(
+    const Tile* tile, const Tensor* result, Product* product
+) noexcept nogil:
+    """Find the operands of the tile's shortcut. Returns NULL if strips cannot read them."""
+    cdef const Shortcut* shortcut = shortcut_of(tile, True)
+    cdef Tensor per_channel = Tensor(NULL, 0, 0, REAL_BYTES, real_kind(), False)
+    cdef const char* addend
+    if adds(shortcut):
+        addend = operand_like(tile, shortcut.adds, result)
+        if addend == NULL:
+            return NULL
+        product.to_addend = addend - result.data
+    if has_slopes(shortcut):
+        product.slopes = operand_like(tile, shortcut.slopes, &per_channel)
+        if product.slopes == NULL or tile.job.matrix.lanes_per_output > 1:
+            return NULL
+    return shortcut
+
+
 cdef void dense_tile(const Tile* tile) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Tensor result = result_of(tile, True)
@@ -220,7 +241,7 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     product.job, product.bare, product.y_kind = job, False, result.kind
     product.pixels, product.far = tile.rows.count * tile.columns.count, tile.far
     product.y = pixels_of(tile, result.data, result.row, result.column, table)
-    product.shortcut = shortcut_of(tile, can_add(tile, &result, &product.to_addend))
+    product.shortcut = fit_shortcut(tile, &result, product)
     if not tile.same_input:
         find_operands(tile, product, table + product.pixels + ADDRESSES)
     if goes_by_rows(tile, product):

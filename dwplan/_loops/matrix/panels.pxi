@@ -10,6 +10,7 @@ cdef enum:  # pixels in a strip, by the vectors in its panel
     STRIP_BY_2_16 = 6  # with 16 registers
     STRIP_BY_2_QUADS = 4  # with 16 registers and quads
     STRIP_BY_3 = 8
+    STRIP_BY_3_16 = 4  # with 16 registers
     STRIP_BY_4 = 6
     SHARING_STRIP = 6  # by two or three that share lanes, whose shuffles need registers too
 
@@ -139,7 +140,8 @@ cdef void multiply_4(const Product* product) noexcept nogil:
 
 
 cdef void multiply_3(const Product* product) noexcept nogil:
-    multiply_strips(Panel(3, 1, False, False), STRIP_BY_3, product)
+    cdef int pixels = STRIP_BY_3 if REGISTERS == 32 else STRIP_BY_3_16
+    multiply_strips(Panel(3, 1, False, False), pixels, product)
 
 
 cdef void multiply_2(const Product* product) noexcept nogil:
@@ -157,7 +159,7 @@ cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
         multiply_strips(Panel(3, 4, False, False), SHARING_STRIP, product)
     elif REGISTERS == 32 and product.vectors == 3:
         multiply_strips(Panel(3, 2, False, False), SHARING_STRIP, product)
-    elif REGISTERS == 32 and product.vectors == 2:
+    elif product.vectors == 2:
         multiply_strips(Panel(2, 2, False, False), SHARING_STRIP, product)
     elif lanes == 2:
         multiply_strips(Panel(1, 2, False, False), STRIP_BY_1, product)
@@ -165,12 +167,17 @@ cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
         multiply_strips(Panel(1, 4, False, False), STRIP_BY_1, product)
 
 
+cdef inline bint has_panel_of_3() noexcept nogil:
+    """It takes all of 16 registers, so it needs the fused multiply-add of AVX2."""
+    return REGISTERS == 32 or (VECTOR_BYTES == 32 and not INTEGER_SUMS)
+
+
 cdef inline void multiply(const Product* product) noexcept nogil:
     if BROADCASTS_RUNS and not INTEGER_SUMS and product.job.matrix.lanes_per_output > 1:
         multiply_sharing_lanes(product)
     elif REGISTERS == 32 and product.vectors == 4:
         multiply_4(product)
-    elif REGISTERS == 32 and product.vectors == 3:
+    elif has_panel_of_3() and product.vectors == 3:
         multiply_3(product)
     elif product.vectors == 2:
         multiply_2(product)

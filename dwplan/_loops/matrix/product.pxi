@@ -19,6 +19,12 @@ cdef struct Panel:  # constants, for which the compiler makes a copy of the loop
     bint packed  # outputs share lanes and lie end to end, so a stored vector can span pixels
 
 
+cdef enum Ending:  # the stages of a shortcut that read operands, as each output is stored
+    NO_OPERANDS
+    ADDEND
+    SLOPES  # after any addend
+
+
 cdef struct Pixels:  # where each pixel of a tile is in memory
     char** table  # [tap][pixel], or NULL where pixel i is at address i * step
     Py_ssize_t step
@@ -39,6 +45,7 @@ cdef struct Product:  # y = x · weights, for all the pixels of a tile and one p
     Kind y_kind
     const Shortcut* shortcut  # or NULL
     Py_ssize_t to_addend  # bytes from each output to what the shortcut adds to it, if it does
+    const char* slopes  # of the panel's channels, if the shortcut has them
     const char* weights  # the bias, any requantization scales, and then [tap][step][vector]
     bint bare  # only the products are summed: there is no bias, scale or clamp
     bint far  # inputs and outputs are worth prefetching
@@ -58,7 +65,7 @@ cdef inline Py_ssize_t panel_bytes(Panel panel) noexcept nogil:
 
 cdef inline void store_panel_as(
     Kind kind,
-    bint adding,
+    Ending ending,
     Py_ssize_t lanes,
     Panel panel,
     int pixels,
@@ -70,7 +77,9 @@ cdef inline void store_panel_as(
     """Store `count` pixels. Of the last vector of each, only so many `lanes` are outputs."""
     cdef Pixels pixel = product.y
     cdef Py_ssize_t start, stored, last = product.last_vector, to_addend = product.to_addend
-    cdef vec value, floor = vsplat(product.shortcut.floor if adding else 0)
+    cdef vec value, floor = vsplat(product.shortcut.floor if ending == ADDEND else 0)
+    cdef const char* slopes = product.slopes
+    cdef bint adding = ending == SLOPES and adds(product.shortcut)
     cdef int i, v, vectors = panel.vectors, zero = product.job.output_zero
     cdef char* y = <char*>pixel.base + first * pixel.step
     for i in range(pixels):
@@ -83,8 +92,12 @@ cdef inline void store_panel_as(
                     start = last
                 start *= item_size(kind)
                 value, stored = sums[v][i], lanes if v == vectors - 1 else LANES
-                if adding:
+                if ending == ADDEND:
                     value = added(value, load_lanes(kind, y + start + to_addend, stored, 0), floor)
+                elif ending == SLOPES:
+                    if likely(adding):
+                        value = vadd(value, load_lanes(kind, y + start + to_addend, stored, 0))
+                    value = prelu(value, load_lanes(kind, slopes + start, stored, 0))
                 store_lanes(kind, y + start, value, stored, zero)
             y = advance(y, pixel.step)
 
@@ -99,13 +112,15 @@ cdef inline void store_panel(
     Py_ssize_t count,
 ) noexcept nogil:
     if INTEGER_SUMS and likely(product.y_kind != INT32):
-        store_panel_as(UINT8, False, lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(UINT8, NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
     elif stores_half() and unlikely(product.y_kind == FLOAT16):
-        store_panel_as(FLOAT16, False, lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(FLOAT16, NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
+    elif panel.lanes_per_output == 1 and has_slopes(product.shortcut):
+        store_panel_as(real_kind(), SLOPES, lanes, panel, pixels, sums, product, first, count)
     elif adds(product.shortcut):
-        store_panel_as(real_kind(), True, lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(real_kind(), ADDEND, lanes, panel, pixels, sums, product, first, count)
     else:
-        store_panel_as(real_kind(), False, lanes, panel, pixels, sums, product, first, count)
+        store_panel_as(real_kind(), NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
 
 
 cdef inline void prefetch_next_outputs(
@@ -196,12 +211,9 @@ cdef inline const char* add_products(
 
 cdef inline void add_adjacent_lanes(vec* sums, int count) noexcept nogil:
     """Add each even lane of `count` vectors to the next, and close up into half as many."""
-    cdef ivec even = even_lanes(), odd = iadd(even, isplat(1))
-    cdef vec low, high
     cdef int i
     for i in range((count + 1) // 2):
-        low, high = sums[2 * i], sums[min(2 * i + 1, count - 1)]
-        sums[i] = vadd(vshuffle(low, high, even), vshuffle(low, high, odd))
+        sums[i] = vadd_adjacent(sums[2 * i], sums[min(2 * i + 1, count - 1)])
 
 
 cdef inline void total_shared_lanes(Panel panel, vec* sums, int count) noexcept nogil:

@@ -173,6 +173,9 @@ PRIMITIVE ivec lane_numbers(void) { ivec i = {0}; for (int lane = 0; lane < LANE
 #define vshift_in(a, b) vshuffle(a, b, lane_numbers() + 1)
 #endif
 #define even_lanes() (lane_numbers() * 2)
+#ifndef vadd_adjacent /* each even lane of a, and then of b, plus the lane after it */
+PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) + vshuffle(a, b, even_lanes() + 1); }
+#endif
 /* The next lane, cyclically, within groups of a power of two. */
 #define next_in_group(size) ((lane_numbers() & -(lane_int)(size)) | ((lane_numbers() + 1) & (lane_int)((size) - 1)))
 /* The even blocks of a and b in turn, and their odd blocks: one step of a transpose. */

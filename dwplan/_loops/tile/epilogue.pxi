@@ -131,16 +131,18 @@ cdef inline void shortcut_vectors(
 cdef inline bint take_shortcut(
     const Walk* walk, const Vectors* run, Py_ssize_t blocks, Py_ssize_t count, Py_ssize_t lanes
 ) noexcept nogil:
-    """A shortcut needs no blocks. Returns False if it has an addend that must be gathered.
+    """A shortcut needs no blocks. Returns False unless it reads at most source 1, in place.
 
     A stage on its own is restated as constants, so that its copy of the loop has no branches.
     """
     cdef Shortcut stages = walk.epilogue.shortcut
     cdef const Strided* addend = &walk.lines[stages.adds]
-    cdef int taken = stages.hardswish + stages.leaky + stages.affine + stages.adds
+    cdef int taken = stages.hardswish + stages.leaky + stages.affine + (stages.adds != 0)
     cdef bint alone = taken == 1 and lanes == LANES
-    cdef Shortcut only_adds = Shortcut(False, False, False, True, 0, 0, 0, stages.floor)
-    cdef Shortcut only_hardswish = Shortcut(True, False, False, False, 0, 0, 0, 0)
+    cdef Shortcut only_adds = Shortcut(False, False, False, 1, 0, 0, 0, 0, stages.floor)
+    cdef Shortcut only_hardswish = Shortcut(True, False, False, 0, 0, 0, 0, 0, 0)
+    if stages.slopes or stages.adds > 1:
+        return False
     if has_adjacent_halves(addend) and alone:
         shortcut_vectors(only_adds, FLOAT16, run, blocks, count, LANES)
     elif has_adjacent_halves(addend):

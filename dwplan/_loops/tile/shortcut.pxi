@@ -1,11 +1,11 @@
 # The commonest epilogues, applied to sums that are still in their registers. That spares the
 # interpreter's pass over the tile. Each stage is the arithmetic of one opcode, so the bits agree.
 
-cdef inline const Shortcut* shortcut_of(const Tile* tile, bint adding) noexcept nogil:
-    """NULL unless the tile has an epilogue that is a shortcut, which adds only if `adding`."""
+cdef inline const Shortcut* shortcut_of(const Tile* tile, bint reading) noexcept nogil:
+    """The tile's epilogue if that is a shortcut, or NULL. It has operands only if `reading`."""
     if INTEGER_SUMS or tile.epilogue == NULL or not tile.epilogue.has_shortcut:
         return NULL
-    return &tile.epilogue.shortcut if adding or not tile.epilogue.shortcut.adds else NULL
+    return &tile.epilogue.shortcut if reading or tile.epilogue.operands == 0 else NULL
 
 
 cdef inline void activate(const Shortcut* shortcut, vec* sums, int count) noexcept nogil:
@@ -28,7 +28,11 @@ cdef inline void activate(const Shortcut* shortcut, vec* sums, int count) noexce
 
 
 cdef inline bint adds(const Shortcut* shortcut) noexcept nogil:
-    return not INTEGER_SUMS and unlikely(shortcut != NULL) and shortcut.adds
+    return not INTEGER_SUMS and unlikely(shortcut != NULL) and shortcut.adds != 0
+
+
+cdef inline bint has_slopes(const Shortcut* shortcut) noexcept nogil:
+    return not INTEGER_SUMS and unlikely(shortcut != NULL) and shortcut.slopes != 0
 
 
 cdef inline vec added(vec x, vec addend, vec floor) noexcept nogil:

@@ -97,20 +97,16 @@ cdef inline Tensor result_of(const Tile* tile, bint stores_parts) noexcept nogil
     return interleaved(scratch, tile.columns.count, pixel)
 
 
-cdef inline bint can_add(
-    const Tile* tile, const Tensor* result, Py_ssize_t* distance
-) noexcept nogil:
-    """Whether the epilogue's first operand is at one `distance` from every output in `result`."""
-    if not needs_finish(tile) or tile.epilogue.operands == 0:
-        return False
-    cdef Tensor addend = operand_of(tile, 0)
-    distance[0] = addend.data - result.data
-    return (
-        is_clean(&addend)
-        and addend.channel == result.channel
-        and (addend.column == result.column or tile.columns.count == 1)
-        and (addend.row == result.row or tile.rows.count == 1)
+cdef inline char* operand_like(const Tile* tile, int source, const Tensor* layout) noexcept nogil:
+    """Where a source of the epilogue starts, or NULL unless it is reals with that layout."""
+    cdef Tensor operand = operand_of(tile, source - 1)
+    cdef bint alike = (
+        is_clean(&operand)
+        and operand.channel == layout.channel
+        and (operand.column == layout.column or tile.columns.count == 1)
+        and (operand.row == layout.row or tile.rows.count == 1)
     )
+    return operand.data if alike else NULL
 
 
 cdef inline Box output_box(

@@ -18,8 +18,8 @@ _FEWEST_VIEW_COLUMNS = 16  # outputs across, for which Winograd gives a view its
 _FEWEST_PAIRED = 8  # outputs across, so that an odd one wastes little
 
 # The vectors, and lanes for each output, of the register tiles that share lanes.
-_SHARING_TILES_16 = (1, 2), (1, 4)  # with 16 registers
-_SHARING_TILES = *_SHARING_TILES_16, (2, 2), (3, 2), (3, 4)
+_SHARING_TILES_16 = (1, 2), (1, 4), (2, 2)  # with 16 registers
+_SHARING_TILES = *_SHARING_TILES_16, (3, 2), (3, 4)
 
 _SHORT_SUM = 32  # steps, up to which a strip's stores outlast the next strip's multiply-adds
 
@@ -32,6 +32,11 @@ _LINE_FETCH = 1  # cycles per cache line of weights from beyond the core's own c
 def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
     """The vectors of output channels to compute at once, such that panels come out even."""
     widest = sizes.WIDEST_PANEL if arithmetic.registers == 32 else 2
+    # AVX2 has just the registers for three vectors of floats. They serve where that spares a
+    # panel of one, or one of a thin layer's three passes over its input.
+    has_three = arithmetic.vector_bytes == 32 and not arithmetic.integer_sums
+    if has_three and (vectors == 6 or (vectors % 2 == 1 and vectors % 3 != 1)):
+        widest = 3
     return ceil_div(vectors, ceil_div(vectors, widest))
 
 
@@ -39,6 +44,8 @@ def _strip_length(panel: int, arithmetic: Arithmetic) -> int:
     """The pixels whose sums fit the registers."""
     if panel == 2 and arithmetic.registers < 32:
         return sizes.STRIP_BY_2_QUADS if arithmetic.quads else sizes.STRIP_BY_2_16
+    if panel == 3 and arithmetic.registers < 32:
+        return sizes.STRIP_BY_3_16
     return (sizes.STRIP_BY_1, sizes.STRIP_BY_2, sizes.STRIP_BY_3, sizes.STRIP_BY_4)[panel - 1]
 
 

@@ -33,7 +33,7 @@ def epilogue_fields(expression: Expression, operands: int) -> dict[str, Any] | N
     if len(program) > EPILOGUE_LENGTH or sources > EPILOGUE_SOURCES:
         return None
     has_shortcut, shortcut = _shortcut(
-        program, dict(enumerate(numbers, start=1 + operands)), operands > 0
+        program, dict(enumerate(numbers, start=1 + operands)), range(1, 1 + operands)
     )
     instructions = [{"opcode": opcode, "a": a, "b": b} for opcode, a, b in program]
     return {
@@ -49,10 +49,12 @@ def epilogue_fields(expression: Expression, operands: int) -> dict[str, Any] | N
 
 
 def _shortcut(
-    program: list[list[int]], numbers: dict[int, float], has_operand: bool
+    program: list[list[int]], numbers: dict[int, float], operands: range
 ) -> tuple[bool, dict[str, Any]]:
     """Whether the stages of a Shortcut make up the whole program, and that struct."""
     rest = program.copy()
+    if rest[1:2] == [[Opcode["add"], 0, 0]] and rest[0][0] == Opcode["load"]:  # addend + result
+        rest[:2] = [[Opcode["add"], rest[0][1], 0]]
     fields: dict[str, Any] = {"slope": 0.0, "scale": 0.0, "shift": 0.0, "floor": -math.inf}
 
     def take(opcode: str, names: tuple[str, ...]) -> bool:
@@ -66,11 +68,16 @@ def _shortcut(
         del rest[0]
         return True
 
+    def take_operand(opcode: str) -> int:
+        """Drop the next instruction and return its source, if it is this one of an operand."""
+        if rest and rest[0][0] == Opcode[opcode] and rest[0][1] in operands:
+            return rest.pop(0)[1]
+        return 0
+
     for stage, form in _ACTIVATING.items():
         fields[stage] = take(*form)
-    fields["adds"] = rest[:1] == [[Opcode["add"], 1, 0]] and has_operand
-    if fields["adds"]:
-        del rest[0]
+    fields["adds"], fields["slopes"] = take_operand("add"), take_operand("prelu")
+    if fields["adds"] and not fields["slopes"]:
         take("maximum", ("floor",))
     return not rest, fields
 
