@@ -117,10 +117,15 @@ class Offer(NamedTuple):
     def arithmetic(self) -> Arithmetic:
         return self.packing.arithmetic
 
+    def _order_of_sums(self) -> Algorithm:
+        """Without a stride, a rolling strip adds its taps in the same order as a plain one."""
+        plain = self.algorithm == Algorithm.CHANNELS_ROLLING and self.tiling.columns.stride == 1
+        return Algorithm.CHANNELS if plain else self.algorithm
+
     def sums_like(self, other: Offer) -> bool:
         """Whether two offers of one strategy add in the same order, from the same weights."""
         return (
-            (self.algorithm, self.sideways) == (other.algorithm, other.sideways)
+            (self._order_of_sums(), self.sideways) == (other._order_of_sums(), other.sideways)
             and self.packing == other.packing
             and self.tiling.rows.skip == other.tiling.rows.skip
             and self.tiling.columns.skip == other.tiling.columns.skip

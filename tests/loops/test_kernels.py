@@ -100,6 +100,16 @@ def test_arrays_that_start_anywhere_in_a_cache_line(case, dtype):
         assert_same_bits(plan.run(x), y, offset)
 
 
+@pytest.mark.parametrize("channels", [8, 64, 67, 136])
+def test_5x5_strips_of_every_length_with_one_run_of_channels_or_several(channels):
+    for width in (*range(3, 10), 16, 27, 41):
+        case = depthwise((1, 7, width, channels), (5, 5), padding=((2, 2), (2, 2)))
+        plan = case.plan(strategy="channels")
+        for side in ("start", "end"):
+            out = guarded(poisoned(plan.output_shape, plan.output_dtype), side)
+            case.check(plan.run(guarded(case.x, side), out), width)
+
+
 @pytest.mark.parametrize("stride", [(1, 1), (2, 1), (1, 2), (2, 2)])
 @pytest.mark.parametrize("kernel", [3, 5])
 def test_low_images_whose_windows_lie_partly_or_wholly_in_padding(kernel, stride):

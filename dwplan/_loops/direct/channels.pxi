@@ -78,6 +78,8 @@ cdef inline void run_strips(Stencil* stencil, Kind x_kind) noexcept nogil:
         sweep_short(stencil)
     elif has_cascade() and algorithm == CHANNELS_CASCADE:
         cascade_reals(stencil)
+    elif algorithm == CHANNELS and is_small_square(stencil):
+        sweep_square(stencil)
     elif algorithm != CHANNELS_ROLLING:
         sweep(stencil)
     elif QUADS:

@@ -166,7 +166,7 @@ class _Channels(Draft):
         if self.walk.dilated:
             return Algorithm.CHANNELS if self.columns.views else Algorithm.CHANNELS_DILATED
         if stencil.can_roll(self.problem, self.rows, self.columns):
-            return Algorithm.CHANNELS_ROLLING
+            return Algorithm.CHANNELS if self._sweeps_faster() else Algorithm.CHANNELS_ROLLING
         if may_cascade and stencil.can_cascade(
             self.problem, self.rows, self.columns, self.arithmetic
         ):
@@ -177,6 +177,16 @@ class _Channels(Draft):
         if short_line and in_place and self.units >= SHORT_VECTORS:
             return Algorithm.CHANNELS_SHORT
         return Algorithm.CHANNELS
+
+    def _sweeps_faster(self) -> bool:
+        """Whether a 3×3 kernel is better off in square.pxi than rolling. Tuned on a Zen 3.
+
+        With 16 registers a rolling strip is short, and spills. It loads each input only once, but
+        that gains little in a band, which is cached. With a stride, the two would differ in bits.
+        """
+        plain = self.problem.dtype == "float32" and self.problem.multiplier == 1
+        few_registers = self.arithmetic.registers == 16
+        return self.request.fused and few_registers and plain and self.columns.stride == 1
 
     def _strip_in(self, columns: Cut) -> int:
         """The most outputs in a strip of the register tile, in tiles that are cut so."""
