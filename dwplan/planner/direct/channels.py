@@ -30,6 +30,7 @@ SHORT_RUN = 4  # vectors of pixels: a transpose of shorter rows reads on into th
 NARROW_PIXEL = 4 * CACHE_LINE  # bytes: up to here, tiles of adjacent pixels read memory faster
 NARROW_PERIOD = 4  # but only with at most so many phases
 MOST_REALIGNED = LEVEL_2_CACHE // 2  # bytes of weights
+SWEPT_VECTORS = 16  # in a pixel, at most, for a 3×3 kernel in square.pxi; tuned on a Zen 3
 SET_UP = 2 * TILE  # cycles for each tile
 
 # The sizes that tiles keep while they can, tuned on the same CPUs.
@@ -182,11 +183,12 @@ class _Channels(Draft):
         """Whether a 3×3 kernel is better off in square.pxi than rolling. Tuned on a Zen 3.
 
         With 16 registers a rolling strip is short, and spills. It loads each input only once, but
-        that gains little in a band, which is cached. With a stride, the two would differ in bits.
+        in a band that pays only for wide, undilated pixels. With a stride, the bits would differ.
         """
         plain = self.problem.dtype == "float32" and self.problem.multiplier == 1
         few_registers = self.arithmetic.registers == 16
-        return self.request.fused and few_registers and plain and self.columns.stride == 1
+        gains = self.request.fused and (self.units <= SWEPT_VECTORS or self.columns.period > 1)
+        return few_registers and plain and gains and self.columns.stride == 1
 
     def _strip_in(self, columns: Cut) -> int:
         """The most outputs in a strip of the register tile, in tiles that are cut so."""
