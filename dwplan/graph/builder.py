@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from dwplan.graph.ops.conversions import Dequantize, Quantize, Scaling
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Cast, Elementwise
 from dwplan.graph.ops.movement import ShapeOf
 from dwplan.graph.ops.op import FLOAT16, FLOAT32, Op, Type, Value, evaluate
 from dwplan.graph.ops.routines import OPAQUE, Result, Routine
+from dwplan.graph.ops.stored import Constant, Stored
 from dwplan.graph.ops.transposed import TransposedConvolution, Upsampling
-from dwplan.graph.ops.views import Reshape, Unsqueeze
+from dwplan.graph.ops.views import Reshape, Unsqueeze, View
 from dwplan.graph.values import Graph, Node
-from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Expression, Operand, apply
+from dwplan.spec.quantization import QUANTIZED_TYPES
 
 # Folding may touch this many elements, and so many more for each one that the model stores.
 # What is over the budget is left to the runs.
@@ -38,8 +41,13 @@ class GraphBuilder:
         builder._budget = self._budget
         return builder
 
-    def input(self, dtype: Type, shape: tuple[int | str, ...] | None) -> Value:
-        self._inputs.append(Value(dtype, shape))
+    def input(
+        self,
+        dtype: Type,
+        shape: tuple[int | str, ...] | None,
+        quantization: tuple[float, int] | None = None,
+    ) -> Value:
+        self._inputs.append(Value(dtype, shape, quantization))
         return self._inputs[-1]
 
     def constant(self, data: Any, dtype: Type | type | None = None) -> Value:
@@ -56,7 +64,10 @@ class GraphBuilder:
             shape = op.shape(*arrays)
             if (work := op.work(shape, *arrays)) <= self._budget:
                 self._budget -= work
-                return Value(dtype, shape, data=evaluate(op, arrays, op.kept_type(dtype), shape))
+                folded = Value(dtype, shape, data=evaluate(op, arrays, op.kept_type(dtype), shape))
+                if isinstance(op, View) and (stored := inputs[0].stored) is not None:
+                    folded.stored = stored.moved(lambda part: op.evaluate(part, *arrays[1:]))
+                return folded
         rank = op.result_rank(*inputs)
         result = Value(dtype, None if rank is None else ("?",) * rank)
         self._nodes.append(Node(op, inputs, result, self.origin))
@@ -107,6 +118,45 @@ class GraphBuilder:
     def cast(self, x: Value, dtype: Type) -> Value:
         return x if x.dtype == dtype else self.add(Cast(dtype), x)
 
+    def quantize(
+        self,
+        x: Value,
+        scale: ArrayLike,
+        zero_point: ArrayLike,
+        dtype: DTypeLike,
+        axis: int | None = None,
+    ) -> Value:
+        """Real values as uint8 or int8. The scale and zero point are numbers, or run along `axis`."""
+        scaling, stored = Scaling.of(scale, zero_point, axis), np.dtype(dtype)
+        if x.dtype.kind != "f" or stored not in QUANTIZED_TYPES:
+            raise TypeError(f"only floats are quantized, to 8 bits, and not {x.dtype} to {stored}")
+        return self.add(Quantize(scaling, stored), x)
+
+    def dequantize(
+        self, q: Value, scale: ArrayLike, zero_point: ArrayLike, axis: int | None = None
+    ) -> Value:
+        """Integers as the float32 values that they stand for.
+
+        A constant remembers its integers, also through any view. `weights` takes them to a layer.
+        """
+        scaling = Scaling.of(scale, zero_point, axis)
+        if q.dtype.kind not in "iu":
+            raise TypeError(f"only integers are dequantized, and not {q.dtype}")
+        if (integers := q.data) is None:
+            return self.add(Dequantize(scaling), q)
+        data, parts = scaling.dequantize(integers), scaling.arrays(integers.shape)
+        spread = (np.broadcast_to(part, data.shape) if part.ndim else part for part in parts)
+        return Value(FLOAT32, data.shape, data=data, stored=Stored(data, integers, *spread))
+
+    def weights(self, constant: Value) -> Constant:
+        """A layer's weights or bias. Use this in place of `.data`, or the layer stays float.
+
+        The result can be transposed, reshaped and indexed as an array is. Give it to `Filter.of`,
+        `conv_transpose` or an op's `with_weights`.
+        """
+        assert constant.data is not None
+        return constant.data if constant.stored is None else constant.stored
+
     def reshape(self, x: Value, shape: Sequence[int]) -> Value:
         return self.add(Reshape(), x, self.constant(shape, np.int64))
 
@@ -116,8 +166,8 @@ class GraphBuilder:
     def conv_transpose(
         self,
         x: Value,
-        weights: Array,
-        bias: Array | None,
+        weights: Constant,
+        bias: Constant | None,
         strides: Sequence[int],
         dilations: Sequence[int],
         before: Sequence[int],

@@ -232,7 +232,8 @@ def compile_graph(
     defaults: Defaults | None = None,
 ) -> Model:
     """Models that take turns may share their `arenas`."""
-    inputs = [Port._of(n, v.dtype, v.shape) for n, v in zip(input_names, graph.inputs, strict=True)]
+    named = zip(input_names, graph.inputs, strict=True)
+    inputs = [Port._of(name, x.dtype, x.shape, x.quantization) for name, x in named]
     return Model(runner_of(graph), inputs, outputs, n_threads, metadata, arenas, defaults)
 
 

@@ -31,6 +31,8 @@ class Port(str):
     dtype : numpy.dtype
     shape : tuple or None
         An axis of any size is a string. It is None if the model declares no shape.
+    quantization : (float, int) or None
+        The scale and zero point of an 8-bit port: real = scale * (stored - zero_point).
 
     Examples
     --------
@@ -43,11 +45,18 @@ class Port(str):
 
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...] | None
+    quantization: tuple[float, int] | None
 
     @classmethod
-    def _of(cls, name: str, dtype: np.dtype[Any], shape: tuple[int | str, ...] | None) -> Port:
+    def _of(
+        cls,
+        name: str,
+        dtype: np.dtype[Any],
+        shape: tuple[int | str, ...] | None,
+        quantization: tuple[float, int] | None = None,
+    ) -> Port:
         port = cls(name)
-        port.dtype, port.shape = dtype, shape
+        port.dtype, port.shape, port.quantization = dtype, shape, quantization
         return port
 
     @property

@@ -17,6 +17,7 @@ from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.slides import Slide, out_sizes
+from dwplan.graph.ops.stored import Constant, Stored, real
 from dwplan.planner.schedule import Pooling
 from dwplan.plans.weights import ComputedWeights, Weights
 from dwplan.runtime.arena import Arenas
@@ -55,17 +56,20 @@ class Filter:
     activation: Activation = IDENTITY
     epilogue: Elementwise | None = None  # of the activation's result, and of so many more operands:
     operands: int = 0
+    stored: tuple[Stored, Constant | None] | None = None  # the weights and bias, if quantized
 
     @classmethod
     def of(
         cls,
-        weights: Array,
-        bias: Array | None,
+        weights: Constant,
+        bias: Constant | None,
         slides: Sequence[Slide] = (),
         groups: int = 1,
         padding_mode: str = "zeros",
     ) -> Filter:
         """The weights are (outputs, inputs per group, *kernel), and are not copied."""
+        stored = (weights, bias) if isinstance(weights, Stored) else None
+        weights, bias = real(weights), None if bias is None else real(bias)
         if len(slides) > 2:
             raise UnsupportedModelError(f"only 1-D and 2-D kernels run, not {weights.shape}")
         if weights.dtype.kind != "f":
@@ -90,6 +94,7 @@ class Filter:
             groups,
             tuple(slides),
             padding_mode,
+            stored=stored,
         )
 
     @property
@@ -339,7 +344,7 @@ class ComputedConvolution(Op):
     def result_type(self, *inputs: Value) -> Type:
         return op.one_type(inputs)
 
-    def with_weights(self, weights: Array, bias: Array | None = None) -> Convolution:
+    def with_weights(self, weights: Constant, bias: Constant | None = None) -> Convolution:
         kernel = weights.shape[2:]
         slides = self.slides or (Slide(0),) * len(kernel)
         if not kernel or len(slides) != len(kernel):

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from dwplan.graph.ops.stored import Stored
 from dwplan.runtime.steps import Step
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape, Slot
@@ -26,6 +27,7 @@ class Value:
     shape: tuple[int | str, ...] | None = None  # an axis of any size is a string
     quantization: tuple[float, int] | None = None  # the scale and zero point of an 8-bit value
     data: Array | None = None  # of a constant; contiguous, and float32 if folded from float16
+    stored: Stored | None = None  # of a constant that was dequantized
 
     @property
     def rank(self) -> int | None:

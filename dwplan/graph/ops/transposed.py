@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Filter, Stage
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide
+from dwplan.graph.ops.stored import Constant, Stored
 from dwplan.planner.phases import AxisPhase, Phase, as_slice, layer_phases, stacks
 from dwplan.plans.weights import PhaseWeights
 from dwplan.runtime.arena import Arenas
@@ -56,7 +58,7 @@ class TransposedConvolution(Op):
 
     @classmethod
     def of(
-        cls, weights: Array, bias: Array | None, axes: Sequence[Upsampling], groups: int
+        cls, weights: Constant, bias: Constant | None, axes: Sequence[Upsampling], groups: int
     ) -> TransposedConvolution:
         """The weights are (inputs, outputs per group, *kernel)."""
         if not axes or weights.ndim != len(axes) + 2:
@@ -66,7 +68,9 @@ class TransposedConvolution(Op):
         if min(min(axis[:2]) for axis in axes) < 1:
             raise ValueError("a stride or dilation is below 1")
         slides = [Slide(k, *s[:2]) for k, s in zip(weights.shape[2:], axes, strict=True)]
-        return cls(Filter.of(outputs_first(weights, groups), bias, slides, groups), tuple(axes))
+        turn = partial(outputs_first, groups=groups)
+        turned = weights.moved(turn) if isinstance(weights, Stored) else turn(weights)
+        return cls(Filter.of(turned, bias, slides, groups), tuple(axes))
 
     def result_rank(self, *inputs: Value) -> int | None:
         return None if inputs[1:] else len(self.axes) + 2
@@ -223,7 +227,9 @@ class ComputedTransposedConvolution(Op):
     def result_rank(self, *inputs: Value) -> int | None:
         return len(self.axes) + 2
 
-    def with_weights(self, weights: Array, bias: Array | None = None) -> TransposedConvolution:
+    def with_weights(
+        self, weights: Constant, bias: Constant | None = None
+    ) -> TransposedConvolution:
         return TransposedConvolution.of(weights, bias, self.axes, self.groups)
 
     def shape(self, x: Tensor, *weights: Tensor) -> Shape:

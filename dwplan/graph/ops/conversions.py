@@ -1,0 +1,121 @@
+"""Between real values and the 8-bit integers that stand for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dwplan.graph.ops import op
+from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
+from dwplan.planner.steps import map_steps
+from dwplan.spec.arguments import Array
+from dwplan.spec.expression import Expression, Operand, apply
+from dwplan.spec.slots import Shape, Slot
+
+
+class Scaling(NamedTuple):
+    """real = scale · (stored - zero_point), with one pair for each index of `axis` if given."""
+
+    scale: Any
+    zero_point: Any
+    axis: int | None = None
+
+    @classmethod
+    def of(cls, scale: ArrayLike, zero_point: ArrayLike, axis: int | None = None) -> Scaling:
+        scales, zero_points = np.asarray(scale, np.float32), np.asarray(zero_point, np.int64)
+        if scales.size == zero_points.size == 1:
+            return cls(scales.item(), zero_points.item())
+        if axis is None or len({scales.size, zero_points.size} - {1}) > 1:
+            counts = f"{scales.size} scales and {zero_points.size} zero points"
+            raise ValueError(f"{counts} suit neither a tensor nor one axis")
+        scales, zero_points = np.broadcast_arrays(scales.ravel(), zero_points.ravel())
+        return cls(tuple(scales.tolist()), tuple(zero_points.tolist()), axis)
+
+    def arrays(self, shape: Shape) -> tuple[Array, Array]:
+        """The scales and the zero points, such that they broadcast against that shape."""
+        scale, zero_point = np.array(self.scale, np.float32), np.array(self.zero_point, np.int64)
+        if self.axis is None:
+            return scale, zero_point
+        axis = op.axis_of(self.axis, len(shape))
+        if shape[axis] != len(scale):
+            raise ValueError(f"{len(scale)} scales do not suit axis {self.axis} of {shape}")
+        sizes = -1, *[1] * (len(shape) - axis - 1)
+        return scale.reshape(sizes), zero_point.reshape(sizes)
+
+    def quantize(self, x: Array, dtype: Type) -> Array:
+        """As `dwplan.quantize`, with no checks."""
+        (scale, zero_point), limits = self.arrays(x.shape), np.iinfo(dtype)
+        with np.errstate(all="ignore"):
+            steps = np.nan_to_num(np.rint(x.astype(np.float32, copy=False) / scale))
+        steps = steps + zero_point.astype(np.float32)
+        return np.asarray(np.clip(steps, limits.min, limits.max)).astype(dtype)
+
+    def dequantize(self, q: Array) -> Array:
+        scale, zero_point = self.arrays(q.shape)
+        centred = q - zero_point if zero_point.any() else q
+        return np.asarray(centred.astype(np.float32) * scale)
+
+
+@dataclass(frozen=True)
+class Conversion(Op):
+    scaling: Scaling
+
+    def expression(self, x: Expression, scale: Expression, zero_point: Expression) -> Expression:
+        raise NotImplementedError
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        return inputs[0].rank
+
+    def shape(self, x: Tensor) -> Shape:
+        if self.scaling.axis is not None:
+            self.scaling.arrays(x.shape)
+        return x.shape
+
+    def lower(self, to: Emitter, x: Slot) -> None:
+        (scale, zero_point, axis), operands = self.scaling, [x]
+        if axis is None:
+            expression = self.expression(Operand(0), scale, float(zero_point))
+        else:
+            expression = self.expression(*map(Operand, range(3)))
+            arrays = (each.astype(np.float32) for each in self.scaling.arrays(x.shape))
+            operands += [Slot.of(each).broadcast_to(x.shape) for each in arrays]
+        y = to.result(op.order_of(x))
+        if steps := map_steps(expression, operands, y):
+            to.emit(steps)
+        else:
+            to.emit_numpy(self, [x], y)
+
+    def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
+        return self.scaling.axis not in (0, -len(x.shape))
+
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
+
+@dataclass(frozen=True)
+class Quantize(Conversion):
+    dtype: Type
+
+    def result_type(self, *inputs: Value) -> Type:
+        return self.dtype
+
+    def expression(self, x: Expression, scale: Expression, zero_point: Expression) -> Expression:
+        return apply("add", apply("round", apply("divide", x, scale)), zero_point)
+
+    def evaluate(self, x: Array) -> Array:
+        return self.scaling.quantize(x, self.dtype)
+
+
+class Dequantize(Conversion):
+    def result_type(self, *inputs: Value) -> Type:
+        return op.FLOAT32
+
+    def expression(self, x: Expression, scale: Expression, zero_point: Expression) -> Expression:
+        return apply("multiply", apply("subtract", x, zero_point), scale)
+
+    def evaluate(self, q: Array) -> Array:
+        return self.scaling.dequantize(q)
