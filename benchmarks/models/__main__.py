@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import dwplan
-from benchmarks.models.published import make_feed
+from benchmarks.models.published import is_chosen, make_feed
 from benchmarks.models.suites import SUITES
 from benchmarks.network_race import Job, make_parser
 from benchmarks.report import findings_table, table
@@ -14,7 +14,7 @@ from benchmarks.results import describe_machine
 
 def _jobs(folder: Path, only: Sequence[str]) -> Iterator[Job]:
     for path in sorted([*folder.glob("*.onnx"), *folder.glob("*.tflite")]):
-        if any(part.lower() in path.name.lower() for part in only):
+        if is_chosen(path, only):
             try:
                 ports = dwplan.load(path).inputs
             except dwplan.onnx.UnsupportedModelError as error:

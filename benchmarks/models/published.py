@@ -19,11 +19,27 @@ import numpy as np
 import dwplan
 
 LISTED: list[dict[str, Any]] = json.loads(Path(__file__).with_suffix(".json").read_text())
+FORMS = ("qdq", "qlinear", "dynamic")  # quantize.py makes NAME.FORM.onnx of NAME.onnx
 Feed = dict[str, np.ndarray]
 
 
+def original_of(path: Path) -> Path:
+    """The float model that quantize.py made this one from, or else this one."""
+    name, _, form = path.stem.rpartition(".")
+    return path.with_stem(name) if form in FORMS else path
+
+
 def listing_of(path: Path) -> dict[str, Any]:
-    return next((entry for entry in LISTED if entry["file"] == path.name), {})
+    return next((entry for entry in LISTED if entry["file"] == original_of(path).name), {})
+
+
+def is_chosen(path: Path, only: Sequence[str]) -> bool:
+    return any(part.lower() in path.name.lower() for part in only)
+
+
+def is_image(shape: Sequence[int]) -> bool:
+    """Whether the shape is that of a batch of colour images."""
+    return len(shape) == 4 and 3 in (shape[1], shape[3])
 
 
 def make_feed(path: Path, ports: Sequence["dwplan.onnx.Port"], shape: Any = None) -> Feed:
@@ -45,11 +61,11 @@ def make_feed(path: Path, ports: Sequence["dwplan.onnx.Port"], shape: Any = None
 
 
 def _photo(shape: Sequence[int], pixel_range: float) -> np.ndarray | None:
-    """Matplotlib's sample portrait, if the shape is that of a batch of colour images."""
+    """Matplotlib's sample portrait, if the shape is an image's."""
     from matplotlib import cbook
     from PIL import Image
 
-    if len(shape) != 4 or 3 not in (shape[1], shape[3]):
+    if not is_image(shape):
         return None
     height, width = shape[2:] if shape[1] == 3 else shape[1:3]
     with Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as image:
