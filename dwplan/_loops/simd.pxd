@@ -13,10 +13,13 @@ cdef extern from "simd/portable.h" nogil:
         pass
     ctypedef struct byte_slot:
         pass
+    ctypedef struct byte_vec:
+        pass
 
     enum:
         ADDRESSES
         CACHE_LINE
+        BYTE_LANES
         LANES
         REGISTERS
         REAL_BYTES
@@ -31,6 +34,7 @@ cdef extern from "simd/portable.h" nogil:
         HAS_DOT_INSTRUCTION
         STREAMS
         MASKS
+        LOOKS_UP
         BROADCASTS_RUNS
     const real ROUNDER
 
@@ -73,6 +77,8 @@ cdef extern from "simd/portable.h" nogil:
     vec vadd_adjacent(vec a, vec b)
     vec vmax(vec a, vec b)
     vec vmin(vec a, vec b)
+    vec vnan_to_zero(vec v)
+    vec vnearest(vec v)
     vec vfloor(vec v)
     vec vsqrt(vec v)
     vec vscale(vec v, vec n)
@@ -111,3 +117,14 @@ cdef extern from "simd/portable.h" nogil:
     ivec even_lanes()
     vec veven_blocks(vec a, vec b, int block)
     vec vodd_blocks(vec a, vec b, int block)
+
+    byte_vec bload(const void* p)
+    void bstore(void* p, byte_vec c)
+    byte_vec bzip_low(byte_vec a, byte_vec b)
+    byte_vec bzip_high(byte_vec a, byte_vec b)
+    byte_vec beven(byte_vec a, byte_vec b)
+    byte_vec bodd(byte_vec a, byte_vec b)
+    byte_vec bflip(byte_vec c, int bits)
+    byte_vec bmax(byte_vec a, byte_vec b)
+    ivec ilookup(const unsigned char* table, ivec i)
+    ivec inarrow(ivec a, ivec b, ivec c, ivec d)

@@ -174,7 +174,9 @@ class _Lowering:
     def copy(self, x: Slot, y: Slot, title: str | None = None) -> None:
         if 0 in y.shape or _is_same_place(x, y):
             return
-        steps: Sequence[Step] | None = map_steps(Operand(0), [x], y)
+        # A map rounds and saturates to an integer, where a cast truncates and wraps.
+        alike = x.dtype == y.dtype or y.dtype.kind == "f"
+        steps: Sequence[Step] | None = map_steps(Operand(0), [x], y) if alike else None
         if not steps:
             steps = [NumpyStep(_copy, (y, x))]
         self.emit(steps, f"copy for {title}" if title else _CopyFor(self._node.op))

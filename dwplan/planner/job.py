@@ -30,13 +30,14 @@ class Algorithm(IntEnum):
 
 
 # In the order of the interpreter's Opcode, which contract.py checks. For the accumulator x and
-# sources a and b, the last three are x * a + b, x + a * b, and x held between a and b (not NaN).
+# sources a and b, the fourth line is x * a + b, x + a * b, and x held between a and b (not NaN).
 Opcode = IntEnum(
     "Opcode",
     """load save
     negative absolute floor ceil sqrt exp log erf tanh sigmoid silu hardswish gelu
     add subtract subtract_from multiply divide divide_into maximum minimum prelu
-    multiply_add add_product clamp""",
+    multiply_add add_product clamp
+    round nan_to_zero""",
     start=0,
 )
 _KINDS = ("f2", "f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "b1")

@@ -61,6 +61,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "absolute": np.absolute,
     "floor": np.floor,
     "ceil": np.ceil,
+    "round": np.rint,
+    "nan_to_zero": lambda x: np.where(np.isnan(x), x.dtype.type(0), x),
     "sqrt": np.sqrt,
     "exp": np.exp,
     "log": np.log,
@@ -79,7 +81,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
     "power": lambda x, exponent: np.power(x, exponent).astype(x.dtype, copy=False),
     "where": np.where,
-    "round": np.rint,
     "sign": np.sign,
     "sin": np.sin,
     "cos": np.cos,
@@ -87,6 +88,18 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "remainder": np.remainder,
     **PREDICATES,
 }
+
+
+def dequantized(stored: Expression, scale: Expression, zero_point: Expression) -> Expression:
+    """As `dwplan.dequantize`. Numbers must be floats."""
+    centred = stored if zero_point == 0.0 else apply("subtract", stored, zero_point)
+    return apply("multiply", centred, scale)
+
+
+def quantized(real: Expression, scale: Expression, zero_point: Expression) -> Expression:
+    """As `dwplan.quantize`, once it is rounded and saturated to 8 bits. Numbers must be floats."""
+    steps = apply("nan_to_zero", apply("divide", real, scale))
+    return steps if zero_point == 0.0 else apply("add", apply("round", steps), zero_point)
 
 
 def evaluate(expression: Expression, operands: Sequence[Array], dtype: np.dtype[Any]) -> Array:

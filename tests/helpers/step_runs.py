@@ -24,7 +24,7 @@ def run(plan, inputs, y, n_threads=1):
 def scattered(rng, values):
     """A copy in a random order of axes, with or without gaps, beside a page that faults.
 
-    Returns it and the array that it is a view of, whose gaps are NaN.
+    Returns it and the array that it is a view of, whose gaps are poisoned.
     """
     order = rng.permutation(values.ndim) if rng.random() < 0.6 else np.arange(values.ndim)
     shape, picks = [], []
@@ -46,9 +46,10 @@ def result_in_any_layout(rng, plan, inputs, shape, dtype, layouts=4):
     for number in range(layouts):
         y, whole = scattered(rng, poisoned(shape, dtype))
         run(plan, [scattered(rng, x)[0] for x in inputs], y, 1 + number % 2)
-        assert_same_bits(*(np.where(np.isnan(z), dtype(np.nan), z) for z in (y, expected)))
-        y[...] = np.nan
-        assert np.isnan(whole).all(), "a gap in y was written"
+        poison = poisoned((), dtype)
+        assert_same_bits(*(np.where(np.isnan(z), poison, z) for z in (y, expected)))
+        y[...] = poison
+        assert_same_bits(whole, poisoned(whole.shape, dtype))  # no gap in y was written
     return expected
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.kernels
 X, A, B = map(Operand, range(3))
 COMPILED = [name for name in FUNCTIONS if name in Opcode.__members__]
 # These equal NumPy's float32. Every other function is held to a tolerance.
-UNARY = ["negative", "absolute", "floor", "ceil", "sqrt"]
+UNARY = ["negative", "absolute", "floor", "ceil", "round", "nan_to_zero", "sqrt"]
 BINARY = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "prelu"]
 ABSOLUTE_ERRORS = {"exp": 2e-45, "sigmoid": 1e-38, "silu": 1e-36, "gelu": 2e-7}
 SPECIAL = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-30, -1e-30, 3e38, -3e38, 2**23 + 1, -2])

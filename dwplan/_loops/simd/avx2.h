@@ -25,6 +25,7 @@ typedef __m256i lane_mask;
 #define vat_least(v, low) _mm256_max_ps(low, v)
 #define vat_most(v, high) _mm256_min_ps(high, v)
 #define vif_less(a, b, then, otherwise) _mm256_blendv_ps(otherwise, then, _mm256_cmp_ps(a, b, _CMP_LT_OQ))
+#define vnearest(v) _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT)
 #define vfloor _mm256_floor_ps
 #define vsqrt _mm256_sqrt_ps
 #define vround(v) ((ivec)_mm256_cvtps_epi32(v))
@@ -32,6 +33,14 @@ typedef __m256i lane_mask;
 #define iload_int8(p) ((ivec)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)(p))))
 #define low_bytes(i) _mm256_shuffle_epi8((__m256i)(i), _mm256_set1_epi32(0x0c080400))
 #define ipack_bytes(i) ((vec)_mm256_permutevar8x32_epi32(low_bytes(i), _mm256_set1_epi64x(4ll << 32)))
+#define bmax(a, b) ((byte_vec)_mm_max_epu8((__m128i)(a), (__m128i)(b)))
+#define inarrow(a, b, c, d) ((ivec)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(_mm256_packs_epi32((__m256i)(a), (__m256i)(b)), _mm256_packs_epi32((__m256i)(c), (__m256i)(d))), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
+/* A shuffle reads 16 entries, and gives 0 where the index has its top bit. Bits 4 to 6 pick the rest. */
+#define lookup_16(p, i) _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(p))), i)
+#define lookup_32(p, i) (lookup_16(p, i) | lookup_16((p) + 128, (i) ^ _mm256_set1_epi8(-128)))
+#define lookup_64(p, i) _mm256_blendv_epi8(lookup_32(p, i), lookup_32((p) + 16, i), _mm256_slli_epi16(i, 3))
+#define lookup_128(p, i) _mm256_blendv_epi8(lookup_64(p, i), lookup_64((p) + 32, i), _mm256_slli_epi16(i, 2))
+#define ilookup(table, i) ({ __m256i at = (__m256i)(i); (ivec)_mm256_blendv_epi8(lookup_128(table, at), lookup_128((table) + 64, at), _mm256_slli_epi16(at, 1)); })
 #define vload_half(p) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(p)))
 #define vpack_half(v) ((vec)_mm256_castsi128_si256(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)))
 #define pair_products(a, b) ((ivec)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))

@@ -35,6 +35,7 @@ typedef __mmask16 lane_mask;
 #define vmax(a, b) _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b)
 #define vmin(a, b) _mm512_mask_min_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b)
 #define vif_less(a, b, then, otherwise) _mm512_mask_mov_ps(otherwise, _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), then)
+#define vnearest(v) _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT)
 #define vfloor(v) _mm512_roundscale_ps(v, _MM_FROUND_FLOOR)
 #define vsqrt _mm512_sqrt_ps
 #define vscale _mm512_scalef_ps
@@ -42,6 +43,15 @@ typedef __mmask16 lane_mask;
 #define iload_uint8(p) ((ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(p))))
 #define iload_int8(p) ((ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)(p))))
 #define ipack_bytes(i) ((vec)_mm512_castsi128_si512(_mm512_cvtepi32_epi8((__m512i)(i))))
+#define bmax(a, b) ((byte_vec)_mm_max_epu8((__m128i)(a), (__m128i)(b)))
+#define inarrow(a, b, c, d) ((ivec)_mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), _mm512_packus_epi16(_mm512_packs_epi32((__m512i)(a), (__m512i)(b)), _mm512_packs_epi32((__m512i)(c), (__m512i)(d)))))
+/* A shuffle reads 16 entries. The high four bits of each index pick among those. */
+#define sixteen_entries(p) _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)(p)))
+#define has_bit(i, bit) _mm512_test_epi8_mask(i, _mm512_set1_epi8(bit))
+#define lookup_32(p, i) _mm512_mask_shuffle_epi8(_mm512_shuffle_epi8(sixteen_entries(p), (i) & _mm512_set1_epi8(15)), has_bit(i, 16), sixteen_entries((p) + 16), (i) & _mm512_set1_epi8(15))
+#define lookup_64(p, i) _mm512_mask_blend_epi8(has_bit(i, 32), lookup_32(p, i), lookup_32((p) + 32, i))
+#define lookup_128(p, i) _mm512_mask_blend_epi8(has_bit(i, 64), lookup_64(p, i), lookup_64((p) + 64, i))
+#define ilookup(table, i) ({ __m512i at = (__m512i)(i); (ivec)_mm512_mask_blend_epi8(has_bit(at, -128), lookup_128(table, at), lookup_128((table) + 128, at)); })
 #define vload_half(p) _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(p)))
 #define vpack_half(v) ((vec)_mm512_castsi256_si512(_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)))
 #define iload_spread(p) ((ivec)_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)(p))))

@@ -123,8 +123,10 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 #define vmax(a, b) ((vec)((ivec)vat_least(b, a) | (ivec)((a) != (a))))
 #define vmin(a, b) ((vec)((ivec)vat_most(b, a) | (ivec)((a) != (a))))
 #endif
-#ifndef vfloor /* from 2**FRACTION_BITS on, every real is whole */
-PRIMITIVE vec vfloor(vec v) { vec whole = vsplat(1ll << FRACTION_BITS), near = vif_less(vabs(v), whole, vcopysign(vabs(v) + whole - whole, v), v); return vif_less(v, near, near - 1, near); }
+#define vnan_to_zero(v) ((vec)((ivec)(v) & (ivec)((v) == (v))))
+#ifndef vfloor /* ties go to even. From 2**FRACTION_BITS on, every real is whole */
+PRIMITIVE vec vnearest(vec v) { vec whole = vsplat(1ll << FRACTION_BITS); return vif_less(vabs(v), whole, vcopysign(vabs(v) + whole - whole, v), v); }
+PRIMITIVE vec vfloor(vec v) { vec near = vnearest(v); return vif_less(v, near, near - 1, near); }
 #endif
 #ifndef vsqrt
 PRIMITIVE vec vsqrt(vec v) { for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrt(v[i]); return v; }
@@ -208,4 +210,33 @@ typedef int byte_slot;
 #define byte_slot_of(byte) (byte)
 #define iload_spread iload_uint8
 #define iinsert_bytes(quads, spread, slot) ((ivec)(((words)(quads) & ~(255u << 8 * (slot))) | ((words)(spread) & 255) << 8 * (slot)))
+#endif
+
+/* Bytes. Shuffles of them take 16 at a time, which no instruction set splits into halves. */
+#define BYTE_LANES 16
+typedef VECTOR(uint8_t, BYTE_LANES) byte_vec;
+#define bload(p) load_as(byte_vec, p)
+PRIMITIVE void bstore(void *p, byte_vec c) { memcpy(p, &c, BYTE_LANES); }
+#ifdef __clang__
+#define bshuffle __builtin_shufflevector
+#else
+#define bshuffle(a, b, ...) __builtin_shuffle(a, b, (byte_vec){__VA_ARGS__})
+#endif
+/* The bytes of a and b in turn, and the reverse. */
+#define bzip_low(a, b) bshuffle(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+#define bzip_high(a, b) bshuffle(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
+#define beven(a, b) bshuffle(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30)
+#define bodd(a, b) bshuffle(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31)
+#define bflip(c, bits) ((c) ^ (uint8_t)(bits))
+#ifndef bmax
+PRIMITIVE byte_vec bmax(byte_vec a, byte_vec b) { byte_vec more = (byte_vec)(a > b); return (more & a) | (~more & b); }
+#endif
+#ifdef ilookup /* table[byte], for each byte of a vector */
+#define LOOKS_UP 1
+#else
+#define LOOKS_UP 0
+#define ilookup(table, i) (__builtin_trap(), i)
+#endif
+#ifndef inarrow /* the lanes of four vectors as bytes, saturated to 0 and 255 */
+PRIMITIVE ivec inarrow(ivec a, ivec b, ivec c, ivec d) { ivec all[] = {a, b, c, d}; VECTOR(uint8_t, VECTOR_BYTES) v = {0}; for (int i = 0; i < 4 * LANES; i++) { lane_int x = all[i / LANES][i % LANES]; v[i] = x < 0 ? 0 : x > 255 ? 255 : x; } return (ivec)v; }
 #endif

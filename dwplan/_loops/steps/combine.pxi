@@ -1,4 +1,4 @@
-# The sum or the maximum of evenly spaced lines, taken in their order.
+# The sum or the maximum of evenly spaced lines, taken in their order. Bytes have only maxima.
 
 cdef struct Moments:  # sums or means of deviations from some centre, and of their squares
     vec first
@@ -72,10 +72,44 @@ cdef inline void combine_by_count(
 
 cdef inline Part joined_with(Part to, Py_ssize_t x_step) noexcept nogil:
     """As one long line, if neither it nor x has gaps between lines."""
-    if x_step == to.middle.step == to.inner.count * REAL_BYTES:
+    if x_step == to.middle.step == to.inner.count * to.inner.step:
         to.inner.count *= to.middle.count
         to.middle.count = 1
     return to
+
+
+cdef inline void largest_bytes(
+    int flip, Extent terms, Part to, const char* x, Py_ssize_t x_step
+) noexcept nogil:
+    """They are compared as uint8, with the bits of `flip` flipped."""
+    cdef Py_ssize_t _, i, k, at, last = to.inner.count - BYTE_LANES
+    cdef byte_vec tops
+    cdef unsigned char top
+    for _ in range(to.middle.count):
+        if last < 0 or terms.count == 0:
+            for k in range(to.inner.count):
+                top = 0
+                for i in range(terms.count):
+                    top = max(top, <unsigned char>(x[k + i * terms.step] ^ flip))
+                to.data[k] = top ^ flip
+        else:
+            for k from 0 <= k < to.inner.count by BYTE_LANES:
+                at = min(k, last)
+                tops = bflip(bload(x + at), flip)
+                for i in range(1, terms.count):
+                    tops = bmax(tops, bflip(bload(x + at + i * terms.step), flip))
+                bstore(to.data + at, bflip(tops, flip))
+        to.data += to.middle.step
+        x += x_step
+
+
+cdef void combine_bytes(Extent terms, Part to, const char* x, Py_ssize_t x_step) noexcept nogil:
+    if terms.count == 2:
+        largest_bytes(sign_bit(to.kind), Extent(2, terms.step), to, x, x_step)
+    elif terms.count == 3:
+        largest_bytes(sign_bit(to.kind), Extent(3, terms.step), to, x, x_step)
+    else:
+        largest_bytes(sign_bit(to.kind), terms, to, x, x_step)
 
 
 cdef void combine(
@@ -84,7 +118,9 @@ cdef void combine(
     """Line j of `to` combines the terms that start at x + j * x_step. Sums are then scaled."""
     cdef Py_ssize_t j
     to = joined_with(to, x_step)
-    if terms.count == 0:
+    if is_byte(to.kind):
+        combine_bytes(terms, to, x, x_step)
+    elif terms.count == 0:
         for j in range(to.middle.count):
             fill_line(line_at(to, 0, j), vsplat(-INFINITY if maximum else 0), to.inner.count)
     elif maximum:

@@ -127,14 +127,13 @@ cdef inline bint wove(bint storing, bint half, Box box) noexcept nogil:
 
 cdef inline Tensor tensor_of(const Part* part) noexcept nogil:
     cdef Tensor tensor
-    tensor.data, tensor.kind = part.data, FLOAT16 if part.half else FLOAT32
+    tensor.data, tensor.kind = part.data, part.kind
     tensor.row, tensor.column, tensor.channel = part.outer.step, part.middle.step, part.inner.step
     return tensor
 
 
-cdef void copy_part(Part to, Part source) noexcept nogil:
-    """At least one of the two has lines."""
-    cdef bint storing = not has_lines(to), half = to.half or source.half
+cdef void copy_float_part(Part to, Part source) noexcept nogil:
+    cdef bint storing = not has_lines(to), half = to.kind == FLOAT16 or source.kind == FLOAT16
     cdef Tensor array = tensor_of(&to if storing else &source)
     cdef Tensor reals = tensor_of(&source if storing else &to)
     cdef Box box = box_of(&array, &reals, to.outer.count, to.middle.count, to.inner.count)
@@ -154,18 +153,49 @@ cdef void copy_part(Part to, Part source) noexcept nogil:
         move_box(False, FLOAT32, box)
 
 
+cdef inline void copy_part(Part to, Part source) noexcept nogil:
+    """Of two floats, one has lines. Bytes convert only to and from dense scratch."""
+    if is_byte(to.kind) and is_byte(source.kind):
+        copy_byte_part(to, source)
+    elif is_byte(source.kind):
+        widen(to, source)
+    elif is_byte(to.kind):
+        narrow(to, source)
+    else:
+        copy_float_part(to, source)
+
+
+cdef inline Part room_as(Kind kind, Part part, char* scratch) noexcept nogil:
+    """Where vectors work on the part: in place if it has such lines, and otherwise in scratch."""
+    return part if has_lines_of(kind, part) else dense_as(kind, part, scratch)
+
+
 cdef inline Part room_for(Part part, char* scratch) noexcept nogil:
-    """Where vectors work on the part: in place if it has lines, and otherwise in scratch."""
-    return part if has_lines(part) else dense_like(part, scratch)
+    return room_as(FLOAT32, part, scratch)
 
 
-cdef inline Part loaded(Part x, char* scratch) noexcept nogil:
-    cdef Part lines = room_for(x, scratch)
+cdef inline Part loaded_as(Kind kind, Part x, char* scratch) noexcept nogil:
+    cdef Part lines = room_as(kind, x, scratch)
     if lines.data != x.data:
         copy_part(lines, x)
     return lines
 
 
+cdef inline Part loaded(Part x, char* scratch) noexcept nogil:
+    return loaded_as(FLOAT32, x, scratch)
+
+
 cdef inline void store(Part y, Part result) noexcept nogil:
     if result.data != y.data:
         copy_part(y, result)
+
+
+cdef inline void store_looked_up(
+    const unsigned char* table, Part y, Part x, char* scratch
+) noexcept nogil:
+    """y = table[x]. A part that is not dense goes through scratch, where x may already be."""
+    cdef Part run = x if is_dense_as(x.kind, x) else dense_as(x.kind, x, scratch)
+    cdef Part result = y if is_dense_as(y.kind, y) else dense_as(y.kind, y, scratch)
+    store(run, x)
+    look_up(table, result.data, run.data, size_of(y))
+    store(y, result)

@@ -12,6 +12,7 @@ cpdef enum Opcode:
     OP_ADD, OP_SUBTRACT, OP_SUBTRACT_FROM, OP_MULTIPLY, OP_DIVIDE, OP_DIVIDE_INTO
     OP_MAXIMUM, OP_MINIMUM, OP_PRELU
     OP_MULTIPLY_ADD, OP_ADD_PRODUCT, OP_CLAMP
+    OP_ROUND, OP_NAN_TO_ZERO
 
 OPCODES = {opcode.name.removeprefix("OP_").lower(): opcode.value for opcode in Opcode}
 
@@ -86,6 +87,12 @@ cdef inline void execute(Opcode opcode, vec* x, Reader a, Reader b) noexcept nog
     elif opcode == OP_CEIL:
         for i in range(ACCUMULATOR):
             x[i] = vnegate(vfloor(vnegate(x[i])))
+    elif opcode == OP_ROUND:
+        for i in range(ACCUMULATOR):
+            x[i] = vnearest(x[i])
+    elif opcode == OP_NAN_TO_ZERO:
+        for i in range(ACCUMULATOR):
+            x[i] = vnan_to_zero(x[i])
     elif opcode == OP_SQRT:
         for i in range(ACCUMULATOR):
             x[i] = vsqrt(x[i])

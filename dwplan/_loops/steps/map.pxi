@@ -1,6 +1,6 @@
-# An elementwise program, or a copy. A tile is one flat run of reals, so that vectors are full
+# An elementwise program, a copy or a lookup. A tile is one flat run, so that vectors are full
 # however few the channels are. Tensors that are not dense within it go through scratch.
-# Operands: the inputs, y, the instructions, the numbers.
+# Operands: the inputs, y, the instructions or the table, the numbers.
 
 cdef enum:
     MOST_INPUTS = 8
@@ -13,6 +13,7 @@ cdef struct MapJob:
     int inputs
     int instructions  # none for a copy of the only input
     bint buffered  # such a copy transposes into scratch, even if y has lines
+    bint looks_up  # such a copy replaces each byte by its entry in the table
     int numbers
     int temporaries
     Py_ssize_t buffer_size  # for each input and for y, at the start of scratch
@@ -40,7 +41,7 @@ cdef inline void map_tile(
     """`held` is what each input's buffer holds, so that a per-channel input is repeated once."""
     cdef int i
     cdef Part x, result, y = part_at(place, &job.layouts[job.inputs], operands[job.inputs])
-    cdef Py_ssize_t count = y.outer.count * y.middle.count * y.inner.count
+    cdef Py_ssize_t count = size_of(y)
     cdef bint too_short = count < ACCUMULATOR * LANES
     for i in range(job.inputs):
         x = part_at(place, &job.layouts[i], operands[i])
@@ -56,8 +57,17 @@ cdef inline void map_tile(
     store(y, result)
 
 
-cdef inline void copy_tile(const MapJob* job, Part y, Part x, char* scratch) noexcept nogil:
-    copy_part(y, x if has_lines(y) and not job.buffered else loaded(x, scratch))
+cdef inline void copy_tile(
+    const MapJob* job, char** operands, const Place* place, char* scratch
+) noexcept nogil:
+    cdef Part x = part_at(place, &job.layouts[0], operands[0])
+    cdef Part y = part_at(place, &job.layouts[1], operands[1])
+    if job.looks_up:
+        store_looked_up(<unsigned char*>operands[2], y, x, scratch)
+    elif is_byte(y.kind) or (has_lines(y) and not job.buffered):
+        copy_part(y, x)
+    else:
+        copy_part(y, loaded(x, scratch))
 
 
 cdef void map_loop(
@@ -80,10 +90,5 @@ cdef void map_loop(
         if job.instructions:
             map_tile(job, operands, &place, sources, held, scratch)
         else:
-            copy_tile(
-                job,
-                part_at(&place, &job.layouts[1], operands[1]),
-                part_at(&place, &job.layouts[0], operands[0]),
-                scratch,
-            )
+            copy_tile(job, operands, &place, scratch)
         move_to_next(&job.grid, &place)

@@ -13,7 +13,8 @@ cdef struct Place:  # of one tile
 
 cdef struct Layout:  # of a tensor, along the axes of the grid
     Py_ssize_t strides[4]
-    bint half
+    Kind kind
+    int zero  # the zero point, which 8-bit elements lose as they become reals
 
 
 cdef struct Extent:
@@ -23,7 +24,8 @@ cdef struct Extent:
 
 cdef struct Part:  # of a tensor or of scratch
     char* data
-    bint half
+    Kind kind
+    int zero
     Extent outer
     Extent middle
     Extent inner
@@ -59,7 +61,8 @@ cdef inline Part part_at(const Place* place, const Layout* layout, char* data) n
         data += place.start[axis] * layout.strides[axis]
     return Part(
         data,
-        layout.half,
+        layout.kind,
+        layout.zero,
         Extent(place.count[1], layout.strides[1]),
         Extent(place.count[2], layout.strides[2]),
         Extent(place.count[3], layout.strides[3]),
@@ -71,30 +74,55 @@ cdef inline char* line_at(Part part, Py_ssize_t outer, Py_ssize_t middle) noexce
 
 
 cdef inline Part transposed(Part part) noexcept nogil:
-    return Part(part.data, part.half, part.outer, part.inner, part.middle)
+    return Part(part.data, part.kind, part.zero, part.outer, part.inner, part.middle)
 
 
-cdef inline Part dense_like(Part part, char* data) noexcept nogil:
-    """Reals of the same shape, with no gaps."""
-    part.data, part.half = data, False
-    part.inner.step = REAL_BYTES
-    part.middle.step = part.inner.count * REAL_BYTES
+cdef inline Py_ssize_t size_of(Part part) noexcept nogil:
+    return part.outer.count * part.middle.count * part.inner.count
+
+
+cdef inline bint is_byte(Kind kind) noexcept nogil:
+    return kind == UINT8 or kind == INT8
+
+
+cdef inline Py_ssize_t working_size(Kind kind) noexcept nogil:
+    """Loops work on reals, or on bytes as they are."""
+    return 1 if is_byte(kind) else REAL_BYTES
+
+
+cdef inline Part dense_as(Kind kind, Part part, char* data) noexcept nogil:
+    """Reals or bytes of the same shape, with no gaps."""
+    part.data, part.kind = data, kind
+    part.inner.step = working_size(kind)
+    part.middle.step = part.inner.count * part.inner.step
     part.outer.step = part.middle.count * part.middle.step
     return part
 
 
+cdef inline Part dense_like(Part part, char* data) noexcept nogil:
+    return dense_as(FLOAT32, part, data)
+
+
+cdef inline bint has_lines_of(Kind kind, Part part) noexcept nogil:
+    """Whether it holds that kind, adjacent along the inner axis, as vectors need."""
+    return part.kind == kind and part.inner.step == working_size(kind)
+
+
 cdef inline bint has_lines(Part part) noexcept nogil:
-    """Whether it holds reals that are adjacent along the inner axis, as vectors need."""
-    return not part.half and part.inner.step == REAL_BYTES
+    return has_lines_of(FLOAT32, part)
 
 
-cdef inline bint is_dense(Part part) noexcept nogil:
-    cdef Part dense = dense_like(part, NULL)
+cdef inline bint is_dense_as(Kind kind, Part part) noexcept nogil:
+    cdef Part dense = dense_as(kind, part, NULL)
     return (
-        has_lines(part)
+        has_lines_of(kind, part)
         and (part.middle.count == 1 or part.middle.step == dense.middle.step)
         and (part.outer.count == 1 or part.outer.step == dense.outer.step)
     )
+
+
+cdef inline bint is_dense(Part part) noexcept nogil:
+    return is_dense_as(FLOAT32, part)
 
 
 cdef inline Part plane_of(Part part, Py_ssize_t outer) noexcept nogil:

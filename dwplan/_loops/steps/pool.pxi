@@ -24,6 +24,9 @@ cdef struct PoolJob:
     PoolAxis columns
     bint maximum
     bint large  # windows are large, and a tile is one pixel
+    double scale  # of a mean
+    bint looks_up  # a maximum of bytes is replaced by its entry in the table
+    unsigned char table[256]
     Py_ssize_t buffer_size  # of y and of the sums. What follows them in scratch is x's
 
 
@@ -70,7 +73,7 @@ cdef inline void pool_along(
             lines_of(to, j, count),
             line_at(sums, 0, window.first - first),
             axis.stride * step,
-            1 / (divisor * window.divisor),
+            job.scale / (divisor * window.divisor),
         )
         j += count
 
@@ -84,9 +87,9 @@ cdef inline void pool_row(
     cdef Py_ssize_t last = origin_of(axis, column + to.middle.count - 1)
     last = min(last + (axis.kernel - 1) * axis.dilation, axis.size - 1)
     x = lines_of(x, first, max(last + 1 - first, 0))
-    cdef Part sums = dense_like(x, scratch)
+    cdef Part sums = dense_as(to.kind, x, scratch)
     if x.middle.count:
-        x = loaded(x, scratch + job.buffer_size) if rows.taps else x
+        x = loaded_as(to.kind, x, scratch + job.buffer_size) if rows.taps else x
         combine(job.maximum, x.outer, sums, x.data, x.middle.step, 1)
     pool_along(job, column, to, sums, first, rows.divisor)
 
@@ -117,13 +120,13 @@ cdef inline void pool_large_window(
     cdef Part taps
     cdef Tree tree
     memset(tree.counts, 0, sizeof(tree.counts))
-    tree.lines, tree.maximum = dense_like(to, scratch), job.maximum
+    tree.lines, tree.maximum = dense_as(to.kind, to, scratch), job.maximum
     x = lines_of(x, columns.first, columns.taps)
     x.middle.step *= job.columns.dilation
     for i in range(rows.taps):
         for j from 0 <= j < columns.taps by BRANCHES:
             taps = lines_of(plane_of(x, i), j, min(columns.taps - j, BRANCHES))
-            taps = loaded(taps, scratch + job.buffer_size)
+            taps = loaded_as(to.kind, taps, scratch + job.buffer_size)
             combine(job.maximum, taps.middle, new_line(&tree, 0), taps.data, 0, 1)
             level = 0
             while tree.counts[level] == BRANCHES:
@@ -132,7 +135,7 @@ cdef inline void pool_large_window(
             top = max(top, level)
     for level in range(top):
         empty_level(&tree, level, new_line(&tree, level + 1), 1)
-    empty_level(&tree, top, to, 1 / (rows.divisor * columns.divisor))
+    empty_level(&tree, top, to, job.scale / (rows.divisor * columns.divisor))
 
 
 cdef void pool_loop(
@@ -142,16 +145,20 @@ cdef void pool_loop(
     cdef Place inputs, place = place_of(&job.grid, first)
     cdef Part x, y, result
     cdef Window rows
+    cdef Kind kind = job.x.kind if job.maximum and is_byte(job.x.kind) else FLOAT32
     cdef Py_ssize_t _
     for _ in range(first, end):
         rows, inputs = window_of(&job.rows, place.start[1]), place
         inputs.start[1], inputs.count[1], inputs.start[2] = rows.first, rows.taps, 0
         x, y = part_at(&inputs, &job.x, operands[0]), part_at(&place, &job.y, operands[1])
         x.outer.step *= job.rows.dilation
-        result = room_for(y, scratch)
+        result = dense_as(kind, y, scratch) if job.looks_up else room_as(kind, y, scratch)
         if job.large:
             pool_large_window(job, rows, place.start[2], x, result, scratch + job.buffer_size)
         else:
             pool_row(job, rows, place.start[2], x, result, scratch + job.buffer_size)
-        store(y, result)
+        if job.looks_up:
+            store_looked_up(job.table, y, result, scratch)
+        else:
+            store(y, result)
         move_to_next(&job.grid, &place)

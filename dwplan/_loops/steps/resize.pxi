@@ -18,6 +18,7 @@ cdef struct ResizeJob:
     # Vectors run along the row, not along a pixel's channels. The tile's channels of a row of x
     # are then dense, and at least two vectors long.
     bint shuffles
+    bint fused  # a multiply-add may round only once
     Py_ssize_t buffer_size  # of y, of a partial sum and of each row of the ring. Shuffles follow
 
 
@@ -31,6 +32,7 @@ cdef struct Terms:  # of a weighted sum of lines
     const char* lines[MOST_TERMS]
     float weights[MOST_TERMS]
     int count
+    bint fused
 
 
 cdef struct Shuffle:  # one tap of one vector of outputs
@@ -43,15 +45,19 @@ cdef inline Taps taps_from(char** tables, Py_ssize_t count, Py_ssize_t output) n
     return Taps(<Py_ssize_t*>tables[0] + output * count, <float*>tables[1] + output * count, count)
 
 
+cdef inline vec with_product(bint fused, vec total, vec a, vec b) noexcept nogil:
+    return vfma(a, b, total) if fused else vadd(total, vmul(a, b))
+
+
 cdef inline vec sum_of_terms(
     int count, const Terms* terms, Py_ssize_t offset, Py_ssize_t lanes
 ) noexcept nogil:
     cdef vec total = vsplat(-0.0)  # which adds to anything without changing it
+    cdef vec x
     cdef int i
     for i in range(count):
-        total = vfma(
-            load_floats(False, terms.lines[i] + offset, lanes), vsplat(terms.weights[i]), total
-        )
+        x = load_floats(False, terms.lines[i] + offset, lanes)
+        total = with_product(terms.fused, total, x, vsplat(terms.weights[i]))
     return total
 
 
@@ -66,25 +72,28 @@ cdef inline void add_up_line(
 
 
 cdef inline void add_up_few(
-    int count, const Terms* terms, Py_ssize_t offset, char* to, Py_ssize_t length
+    int count, bint fused, const Terms* terms, Py_ssize_t offset, char* to, Py_ssize_t length
 ) noexcept nogil:
     """Stores cannot change a local copy of the terms, so it stays in registers."""
     cdef Terms few
     cdef int i
     for i in range(count):
         few.lines[i], few.weights[i] = terms.lines[i], terms.weights[i]
+    few.fused = fused
     add_up_line(count, &few, offset, to, length)
 
 
 cdef inline void add_up(
     const Terms* terms, Py_ssize_t offset, char* to, Py_ssize_t length
 ) noexcept nogil:
-    if terms.count == 1:
-        add_up_few(1, terms, offset, to, length)
+    if terms.count == 1:  # a lone product is rounded once either way
+        add_up_few(1, True, terms, offset, to, length)
+    elif terms.count == 2 and terms.fused:
+        add_up_few(2, True, terms, offset, to, length)
     elif terms.count == 2:
-        add_up_few(2, terms, offset, to, length)
-    elif terms.count == 4:
-        add_up_few(4, terms, offset, to, length)
+        add_up_few(2, False, terms, offset, to, length)
+    elif terms.count == 4 and terms.fused:
+        add_up_few(4, True, terms, offset, to, length)
     else:
         add_up_line(terms.count, terms, offset, to, length)
 
@@ -101,9 +110,10 @@ cdef void collapse(Terms* terms, char* partial, Py_ssize_t length) noexcept nogi
     append_term(terms, partial, 1)
 
 
-cdef void resize_pixels(Taps taps, Part x, Part to) noexcept nogil:
+cdef void resize_pixels(bint fused, Taps taps, Part x, Part to) noexcept nogil:
     cdef Py_ssize_t _, i
     cdef Terms terms
+    terms.fused = fused
     for _ in range(to.middle.count):
         terms.count = 0
         for i in range(taps.count):
@@ -157,14 +167,15 @@ cdef inline vec shuffled(const Shuffle* shuffle, const real* row) noexcept nogil
 
 
 cdef void resize_by_shuffles(
-    const Shuffle* shuffle, Py_ssize_t taps, const real* row, real* to, Py_ssize_t length
+    const ResizeJob* job, const Shuffle* shuffle, const real* row, real* to, Py_ssize_t length
 ) noexcept nogil:
-    cdef Py_ssize_t _, k
+    cdef Py_ssize_t _, k, taps = job.column_taps
+    cdef bint fused = job.fused
     cdef vec total, added
     for k from 0 <= k < length by LANES:
         total = vsplat(-0.0)
         for _ in range(taps):
-            added = vfma(shuffled(shuffle, row), shuffle.weights, total)
+            added = with_product(fused, total, shuffled(shuffle, row), shuffle.weights)
             total = vif_less(vconvert(shuffle.indices), vsplat(0), total, added)
             shuffle += 1
         vstore(to + k, total)
@@ -185,9 +196,9 @@ cdef inline void fill_slot(
     cdef Py_ssize_t length = to.middle.count * to.inner.count
     ring.rows[slot] = row
     if job.shuffles:
-        resize_by_shuffles(ring.shuffles, job.column_taps, <real*>x.data, <real*>to.data, length)
+        resize_by_shuffles(job, ring.shuffles, <real*>x.data, <real*>to.data, length)
     else:
-        resize_pixels(ring.columns, x, to)
+        resize_pixels(job.fused, ring.columns, x, to)
 
 
 cdef inline void resize_row(
@@ -197,7 +208,7 @@ cdef inline void resize_row(
     cdef unsigned needed = 0  # a bit for each slot among the terms
     cdef int slot
     cdef Terms terms
-    terms.count = 0
+    terms.count, terms.fused = 0, job.fused
     for i in range(taps.count):
         row = taps.indices[i]
         if row >= 0:

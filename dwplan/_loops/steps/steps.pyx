@@ -3,11 +3,13 @@
 Each loop walks tiles of a grid of four axes (parts.pxi), which planner/steps has sized. It works
 on lines of adjacent float32 values: in place where a tensor has such lines, and otherwise on a
 copy in scratch (copy.pxi). So the arithmetic, and with it every bit, is the same for all strides.
+Copies, lookups and maxima of 8-bit tensors work on bytes instead (bytes.pxi, table.pxi).
 
-    map       an elementwise program (interpreter.pxi, functions.pxi), or a copy
+    map       an elementwise program (interpreter.pxi, functions.pxi), a copy or a lookup
     reduce    sums, maxima or moments of a run of lines (combine.pxi)
     pool      means or maxima of windows, first down and then along
     resize    weighted sums of taps, first along and then down
+    nearest   pixels of bytes, picked by row and column
     rows      softmax or normalisation, of rows that fit in cache
 
 Arithmetic and sqrt are correctly rounded, and a multiply-add may round only once. The tests hold
@@ -34,6 +36,8 @@ include "../tile/geometry.pxi"
 include "../tile/elements.pxi"
 include "../tile/transfer.pxi"
 include "parts.pxi"
+include "table.pxi"
+include "bytes.pxi"
 include "copy.pxi"
 include "functions.pxi"
 include "interpreter.pxi"
@@ -42,6 +46,7 @@ include "combine.pxi"
 include "reduce.pxi"
 include "pool.pxi"
 include "resize.pxi"
+include "nearest.pxi"
 include "rows.pxi"
 
 
@@ -62,6 +67,10 @@ def pool_job(PoolJob job):
 
 
 def resize_job(ResizeJob job):
+    return (<char*>&job)[:sizeof(job)]
+
+
+def nearest_job(NearestJob job):
     return (<char*>&job)[:sizeof(job)]
 
 
@@ -90,5 +99,6 @@ LOOPS = {
     "reduce": (capsule_of(reduce_loop), reduce_job),
     "pool": (capsule_of(pool_loop), pool_job),
     "resize": (capsule_of(resize_loop), resize_job),
+    "nearest": (capsule_of(nearest_loop), nearest_job),
     "rows": (capsule_of(rows_loop), rows_job),
 }

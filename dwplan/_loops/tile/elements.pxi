@@ -22,6 +22,11 @@ cdef inline bint stores_half() noexcept nogil:
     return CONVERTS_HALF and not INTEGER_SUMS
 
 
+cdef inline int sign_bit(Kind kind) noexcept nogil:
+    """Of an 8-bit kind. Flipping it gives a uint8 that is larger by so much."""
+    return 128 if kind == INT8 else 0
+
+
 cdef inline vec centred(ivec stored, int zero) noexcept nogil:
     """Integers less their zero point.
 

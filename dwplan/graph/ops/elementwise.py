@@ -47,7 +47,9 @@ class Elementwise(Op):
         self.lower_into(to, operands, to.result(op.order_like(operands, len(to.shape))))
 
     def lower_into(self, to: Emitter, operands: Sequence[Slot], y: Slot) -> None:
-        if steps := map_steps(self.expression, [x.broadcast_to(y.shape) for x in operands], y):
+        sources = [x.broadcast_to(y.shape) for x in operands]
+        # Integers wrap, which a map's do not.
+        if y.dtype.kind == "f" and (steps := map_steps(self.expression, sources, y)):
             to.emit(steps, self, shape=y.shape)
         else:
             to.emit_numpy(self, operands, y)

@@ -35,9 +35,12 @@ class Code(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def compiled(expression: Expression, operands: int) -> Code | None:
-    """None if the interpreter lacks one of its functions, or cannot name all its sources."""
-    expression = _fused(expression, _uses(expression))
+def compiled(expression: Expression, operands: int, multiply_adds: bool = True) -> Code | None:
+    """None if the interpreter lacks one of its functions, or cannot name all its sources.
+
+    Without `multiply_adds` each product is rounded, so arithmetic has the same bits on any CPU.
+    """
+    expression = _fused(expression, _uses(expression), multiply_adds)
     uses = _uses(expression)
     if any(isinstance(node, Apply) and node.function not in Opcode.__members__ for node in uses):
         return None
@@ -67,7 +70,7 @@ def _uses(expression: Expression) -> Counter[Expression]:
     return uses
 
 
-def _fused(node: Expression, uses: Counter[Expression]) -> Expression:
+def _fused(node: Expression, uses: Counter[Expression], multiply_adds: bool) -> Expression:
     """The tree with multiply_add and clamp for pairs whose inner result has no other use."""
     if not isinstance(node, Apply):
         return node
@@ -75,13 +78,13 @@ def _fused(node: Expression, uses: Counter[Expression]) -> Expression:
     for inner, other in (arguments, arguments[::-1]) if len(arguments) == 2 else ():
         if isinstance(inner, Apply) and uses[inner] == 1:
             pair = (node.function, inner.function)
-            if pair == ("add", "multiply"):
+            if pair == ("add", "multiply") and multiply_adds:
                 function, arguments = "multiply_add", (*inner.arguments, other)
                 break
             if pair == ("minimum", "maximum") and _is_bound(other, inner.arguments[1]):
                 function, arguments = "clamp", (*inner.arguments, other)
                 break
-    return Apply(function, tuple(_fused(argument, uses) for argument in arguments))
+    return Apply(function, tuple(_fused(argument, uses, multiply_adds) for argument in arguments))
 
 
 def _is_bound(*nodes: Expression) -> bool:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dwplan.planner.sizes import ACCUMULATOR, MOST_INPUTS
 from dwplan.planner.steps.compiler import compiled
 from dwplan.planner.steps.grid import (
     IN_ORDER,
+    KINDS,
     LANES,
     VECTOR_BYTES,
     JointAxis,
+    are_bytes,
     are_floats,
     buffer_size,
     chained,
@@ -23,6 +27,8 @@ from dwplan.planner.steps.grid import (
     share,
 )
 from dwplan.planner.steps.step import LoopStep
+from dwplan.planner.views import ceil_div
+from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Expression, Operand
 from dwplan.spec.slots import Shape, Slot
 
@@ -36,19 +42,47 @@ CACHE_WAY = 4096
 
 
 def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list[LoopStep] | None:
-    """y = expression(operands), where each operand has y's shape."""
-    copies = isinstance(expression, Operand)
+    """y = expression(operands), where each operand has y's shape.
+
+    An 8-bit operand is read as its stored integer. An 8-bit y is rounded half to even and
+    saturated, and NaN gives its lowest value: unlike NumPy's, it never wraps or truncates. With
+    any such tensor no multiply-add is fused, so arithmetic has the bits of NumPy's float32.
+    `quantized` and `dequantized` of spec/expression.py spell the conversions.
+    """
     if isinstance(expression, Operand):
         expression, operands = Operand(0), [operands[expression.number]]
+    elif isinstance(expression, float) and are_bytes(y) and not math.isnan(expression):
+        limits = np.iinfo(y.dtype)
+        value = np.array(np.rint(np.float32(expression)).clip(limits.min, limits.max), y.dtype)
+        expression, operands = Operand(0), [Slot.of(value).broadcast_to(y.shape)]
+    return _steps(expression, operands, y, None)
+
+
+def table_steps(table: Array, x: Slot, y: Slot) -> list[LoopStep] | None:
+    """y = table[x.view(uint8)], for 8-bit tensors of one shape and 256 entries of y's type."""
+    assert are_bytes(x, y)
+    assert (table.shape, table.dtype) == ((256,), y.dtype)
+    return _steps(Operand(0), [x], y, np.ascontiguousarray(table))
+
+
+def _steps(
+    expression: Expression, operands: Sequence[Slot], y: Slot, table: Array | None
+) -> list[LoopStep] | None:
     slots = (y, *operands)
-    code = compiled(expression, len(operands))
+    floats = are_floats(*slots)
+    copies = expression == Operand(0) and (
+        floats or operands[0].dtype == y.dtype or table is not None
+    )
+    code = compiled(expression, len(operands), floats)
     axes = in_memory_order(joint_axes(slots))
-    if code is None or len(operands) > MOST_INPUTS or not are_floats(*slots):
+    if code is None or len(operands) > MOST_INPUTS or any(x.dtype not in KINDS for x in slots):
         return None
     if len(axes) > 4:
-        return _unrolled(expression, slots, axes)
+        return _unrolled(expression, slots, axes, table)
     in_place = len(axes) == 1 and axes[0][1] == (4,) * len(slots)
     elements = TILE if copies or in_place else TILE // (len(slots) + 1)
+    density = 4 if copies and not floats else 1  # elements in the room of one real
+    elements *= density
     axes = padded(axes, 4, slots)
     across = _transposed_axis(axes, slots)
     if across is not None:
@@ -58,25 +92,26 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
     # The longer side of a transpose is taken for the pixels, which threads share out.
     order = (0, 1, 3, 2) if across is not None and shape[3] > shape[2] else IN_ORDER
     y_layout, *layouts = layouts_of(axes, slots)
-    buffer = buffer_size(max(math.prod(tile), AT_ONCE))
+    buffer = buffer_size(max(ceil_div(math.prod(tile), density), AT_ONCE))
     job = {
         "layouts": layouts + [y_layout] * (MOST_INPUTS + 1 - len(layouts)),
         "inputs": len(operands),
         "instructions": 0 if copies else len(code.instructions),
         "buffered": shape[2] > MOST_WOVEN and y_layout["strides"][2] % CACHE_WAY == 0,
+        "looks_up": table is not None,
         "numbers": len(code.numbers),
         "temporaries": code.temporaries,
         "buffer_size": buffer,
     }
     scratch = len(slots) * buffer + len(code.numbers) * VECTOR_BYTES
     scratch += code.temporaries * buffer_size(AT_ONCE)
-    cycles = code.cycles + len(slots) + 4 * (across is not None)
-    tables = (Slot.of(code.instructions), Slot.of(code.numbers))
+    cycles = (code.cycles + len(slots) + 4 * (across is not None)) / density + (table is not None)
+    tables = (Slot.of(code.instructions if table is None else table), Slot.of(code.numbers))
     return [grid_step("map", job, (*operands, y, *tables), shape, tile, cycles, scratch, order)]
 
 
 def _unrolled(
-    expression: Expression, slots: Sequence[Slot], axes: list[JointAxis]
+    expression: Expression, slots: Sequence[Slot], axes: list[JointAxis], table: Array | None
 ) -> list[LoopStep] | None:
     """The grid has four axes, so the shortest of any more are walked by a step for each index."""
     if math.prod(sorted(size for size, _ in axes)[:-4]) > MOST_UNROLLED:
@@ -85,7 +120,7 @@ def _unrolled(
     axis, strides = shape.index(min(shape)), zip(*[each for _, each in axes], strict=True)
     slots = [x._replace(shape=shape, strides=own) for x, own in zip(slots, strides, strict=True)]
     parts = [[x.sliced(axis, slice(i, i + 1)) for x in slots] for i in range(shape[axis])]
-    return chained(*(map_steps(expression, operands, y) for y, *operands in parts))
+    return chained(*(_steps(expression, operands, y, table) for y, *operands in parts))
 
 
 def _transposed_axis(axes: list[JointAxis], slots: Sequence[Slot]) -> int | None:

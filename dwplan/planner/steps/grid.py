@@ -7,11 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dwplan.planner.job import ENUMERATIONS
 from dwplan.planner.steps.step import LoopStep
 from dwplan.planner.views import ceil_div
+from dwplan.spec.quantization import QUANTIZED_TYPES
 from dwplan.spec.slots import Shape, Slot
 
 FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+KINDS = {dtype: ENUMERATIONS["Kind"][dtype.name] for dtype in (FLOAT16, FLOAT32, *QUANTIZED_TYPES)}
 # Steps are planned for the widest vectors. Narrower ones divide these sizes.
 LANES = 16
 VECTOR_BYTES = 64
@@ -22,6 +25,10 @@ JointAxis: TypeAlias = tuple[int, Shape]  # its size, and the stride of each of 
 
 def are_floats(*slots: Slot) -> bool:
     return {slot.dtype for slot in slots} <= {FLOAT16, FLOAT32}
+
+
+def are_bytes(*slots: Slot) -> bool:
+    return all(slot.dtype in QUANTIZED_TYPES for slot in slots)
 
 
 def joint_axes(slots: Sequence[Slot]) -> list[JointAxis]:
@@ -54,27 +61,27 @@ def padded(axes: list[JointAxis], count: int, slots: Sequence[Slot]) -> list[Joi
 def layouts_of(axes: Sequence[JointAxis], slots: Sequence[Slot]) -> list[dict[str, Any]]:
     each = zip(*[strides for _, strides in axes], strict=True)
     return [
-        {"strides": strides, "half": slot.dtype.itemsize == 2}
+        {"strides": strides, "kind": KINDS[slot.dtype], "zero": 0}
         for strides, slot in zip(each, slots, strict=True)
     ]
 
 
-def layout_of(image: Slot) -> dict[str, Any]:
+def layout_of(image: Slot, zero_point: int = 0) -> dict[str, Any]:
     """For a tensor whose own four axes are the grid's. A lone channel counts as adjacent."""
     size = image.dtype.itemsize
     strides = image.strides if image.shape[3] > 1 else (*image.strides[:3], size)
-    return {"strides": strides, "half": size == 2}
+    return {"strides": strides, "kind": KINDS[image.dtype], "zero": zero_point}
 
 
 def has_lines(layout: dict[str, Any]) -> bool:
     """Whether loops work on the tensor in place, with no copy in scratch."""
-    return not layout["half"] and layout["strides"][3] == FLOAT32.itemsize
+    return (layout["kind"], layout["strides"][3]) == (KINDS[FLOAT32], FLOAT32.itemsize)
 
 
-def dense_like(x: Slot, shape: Shape | None = None) -> Slot:
-    """A new float32 tensor whose axes lie in memory in the order of x's."""
+def dense_like(x: Slot, shape: Shape | None = None, dtype: np.dtype[Any] = FLOAT32) -> Slot:
+    """A new tensor whose axes lie in memory in the order of x's."""
     order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
-    return Slot.new(shape or x.shape, FLOAT32, order)
+    return Slot.new(shape or x.shape, dtype, order)
 
 
 def buffer_size(reals: int) -> int:
