@@ -10,6 +10,7 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
+from dwplan.graph.ops.conversions import Scaling
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
 
@@ -34,6 +35,7 @@ class Declaration(NamedTuple):
     shape: Shape  # an axis of any size has the size that it was converted at
     signature: tuple[int | str, ...]  # the shape, with "?" for such an axis
     stored: Array  # the bytes of a constant
+    scaling: Scaling | None  # of a quantized 8-bit tensor
 
     def data(self) -> Array | None:
         if not self.stored.size and 0 not in self.shape:
@@ -108,14 +110,20 @@ class File:
         if len(shape) > _MOST_AXES:
             raise ValueError(f"a tensor has {len(shape)} axes")
         kind = _TYPE_NAMES.get(table.Type(), f"type {table.Type()}")
-        quantization = table.Quantization()
-        if quantization and quantization.ScaleLength() and not kind.startswith("float"):
-            kind = f"quantized {kind}"
-        elif table.Sparsity() or table.IsVariable():
+        stored, quantization, scaling = self._buffer(table.Buffer()), table.Quantization(), None
+        if table.Sparsity() or table.IsVariable():
             kind = "sparse" if table.Sparsity() else "variable"
+        elif quantization and quantization.DetailsType():
+            kind = "blockwise or custom quantized"
+        elif quantization and _has_scales(quantization) and not kind.startswith("float"):
+            is_bias = kind == "int32" and stored.size  # whose layer decides its scale
+            if kind in ("int8", "uint8"):
+                scaling = _scaling(quantization, kind, shape if stored.size else None)
+            elif not is_bias:
+                kind = f"quantized {kind}"
         pairs = zip(shape, signature or shape, strict=True)
         sizes = tuple("?" if stated < 0 else size for size, stated in pairs)
-        return Declaration(kind, tuple(shape), sizes, self._buffer(table.Buffer()))
+        return Declaration(kind, tuple(shape), sizes, stored, scaling)
 
     def _buffer(self, index: int) -> Array:
         """A view of the file. Buffer 0 is always empty."""
@@ -137,6 +145,31 @@ class File:
 def integers(table: Any, field: str) -> list[int]:
     vector = getattr(table, f"{field}AsNumpy")()  # 0 if the field is left out
     return vector.tolist() if isinstance(vector, np.ndarray) else []
+
+
+def _has_scales(quantization: Any) -> bool:
+    """A lone scale of 0 stands for none."""
+    count = quantization.ScaleLength()
+    return bool(count > 1 or (count and quantization.Scale(0)))
+
+
+def _scaling(quantization: Any, kind: str, constant_shape: Sequence[int] | None) -> Scaling:
+    scales, zero_points = quantization.ScaleAsNumpy(), integers(quantization, "ZeroPoint")
+    # Converters give a scale of 0 to a channel whose weights are all 0.
+    if (bad := scales[~(np.isfinite(scales) & (scales >= 0))]).size:
+        raise ValueError(f"a tensor has the scale {bad[0]}")
+    if len(zero_points) not in (1, len(scales)):
+        raise ValueError(f"a tensor has {len(scales)} scales and {len(zero_points)} zero points")
+    for extreme in min(zero_points), max(zero_points):
+        if not np.iinfo(kind).min <= extreme <= np.iinfo(kind).max:
+            raise ValueError(f"a tensor of {kind} has the zero point {extreme}")
+    axis = quantization.QuantizedDimension()
+    if len(scales) > 1:
+        if constant_shape is None:
+            raise ValueError("a tensor that is no constant has a scale for each channel")
+        if (axis, len(scales)) not in enumerate(constant_shape):
+            raise ValueError(f"{len(scales)} scales do not suit axis {axis} of {constant_shape}")
+    return Scaling.of(scales, zero_points, axis)
 
 
 def _tables(table: Any, field: str) -> map[Any]:

@@ -15,7 +15,7 @@ from dwplan.graph.ops.op import Value, one_type
 from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.products import MatMul
 from dwplan.graph.ops.slides import Slide
-from dwplan.spec.arguments import Array
+from dwplan.graph.ops.stored import Constant
 from dwplan.tflite.file import integers
 from dwplan.tflite.tensors import TO_IMAGE, TO_PLAIN, Result, Tensor
 from dwplan.tflite.translation import Site, translates
@@ -29,9 +29,21 @@ def _image(x: Tensor) -> Value:
     return x.image
 
 
-def _weights(x: Tensor, weights: Tensor, bias: Tensor | None) -> tuple[Array, Array | None]:
-    one_type([each.value for each in (x, weights, bias) if each])
-    return weights.data, bias.data.ravel() if bias else None
+def _weights(
+    s: Site, x: Tensor, weights: Tensor, bias: Tensor | None
+) -> tuple[Constant, Constant | None]:
+    g, stored = s.g, weights.stored.data
+    kernel, shift = weights.plain, g.constant(bias.data.ravel()) if bias else None
+    if weights.scaling:
+        scale, _, axis = weights.scaling
+        if not x.scaling and stored.dtype == np.uint8:
+            # Early converters declared the signed weights of a float layer as uint8.
+            kernel = g.dequantize(g.constant(stored.view(np.int8)), scale, 0, axis)
+        elif x.scaling and shift and shift.dtype == np.int32:
+            # LiteRT adds it to the sums as it is, whatever scale the file gives it.
+            shift = g.dequantize(shift, np.float32(x.scaling.scale) * np.float32(scale), 0, 0)
+    one_type([value for value in (x.value, kernel, shift) if value])
+    return g.weights(kernel), g.weights(shift) if shift else None
 
 
 def _is_same(s: Site) -> bool:
@@ -52,7 +64,7 @@ def _slides(s: Site, kernel: Sequence[int], dilations: Sequence[int] = (1, 1)) -
     return [each if each.stride > 1 else Slide(*each.over(1)[1:], None) for each in slides]
 
 
-def _convolve(s: Site, x: Tensor, weights: Array, bias: Array | None, groups: int) -> Result:
+def _convolve(s: Site, x: Tensor, weights: Constant, bias: Constant | None, groups: int) -> Result:
     dilations = s.options.DilationHFactor(), s.options.DilationWFactor()
     layer = Filter.of(weights, bias, _slides(s, weights.shape[2:], dilations), groups)
     return Result(s.activated(s.g.convolve(_image(x), layer)), is_image=True)
@@ -60,14 +72,14 @@ def _convolve(s: Site, x: Tensor, weights: Array, bias: Array | None, groups: in
 
 @translates("CONV_2D", options=tflite.Conv2DOptions)
 def _conv(s: Site, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Result:
-    values, shift = _weights(x, weights, bias)
+    values, shift = _weights(s, x, weights, bias)
     groups = max((x.channels or 0) // values.shape[-1], 1)
     return _convolve(s, x, values.transpose(TO_IMAGE), shift, groups)
 
 
 @translates("DEPTHWISE_CONV_2D", options=tflite.DepthwiseConv2DOptions)
 def _depthwise_conv(s: Site, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Result:
-    values, shift = _weights(x, weights, bias)
+    values, shift = _weights(s, x, weights, bias)
     # LiteRT goes by the shapes, since some converters leave the depth multiplier at 0.
     groups = x.channels or values.shape[-1] // max(s.options.DepthMultiplier(), 1)
     return _convolve(s, x, values.transpose(3, 0, 1, 2), shift, groups)
@@ -77,7 +89,7 @@ def _depthwise_conv(s: Site, x: Tensor, weights: Tensor, bias: Tensor | None = N
 def _fully_connected(s: Site, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Result:
     if s.options.WeightsFormat():
         raise UnsupportedModelError("its weights are shuffled")
-    matrix, shift = _weights(x, weights, bias)
+    matrix, shift = _weights(s, x, weights, bias)
     if x.is_image and s.options.KeepNumDims():
         layer = Filter.of(matrix[..., None, None], shift, [Slide(), Slide()])
         return x.like(s.activated(s.g.convolve(x.value, layer)))
@@ -96,7 +108,7 @@ def _batch_matmul(s: Site, a: Tensor, b: Tensor) -> Result:
 
     left, right = matrices(a, s.options.AdjX()), matrices(b, s.options.AdjY())
     if right.data is not None and b.rank == 2 and one_type([left, right]).kind == "f":
-        return Result(s.g.convolve(left, Filter.of(right.data.T, None)))
+        return Result(s.g.convolve(left, Filter.of(s.g.weights(right).transpose(1, 0), None)))
     return Result(s.g.add(MatMul(), left, right))
 
 
@@ -110,7 +122,7 @@ def _conv_transpose(
     sizes: Sequence[int | str],
 ) -> Value:
     """`sizes` are the result's. One that is not known is taken to be what Keras would give."""
-    values, shift = _weights(x, weights, bias)
+    values, shift = _weights(s, x, weights, bias)
     values = values.transpose(3, 0, 1, 2)
     if min(strides) < 1:
         raise ValueError("a stride is below 1")

@@ -10,7 +10,7 @@ import tflite
 
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import indexing, movement, reductions, views
-from dwplan.graph.ops.op import Value, axis_of, integers
+from dwplan.graph.ops.op import FLOAT32, Value, axis_of, integers
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape
 from dwplan.tflite import file
@@ -108,9 +108,17 @@ def _gelu(s: Site, x: Tensor) -> Result:
     return x.like(s.g.gelu(x.value, s.options.Approximate()))
 
 
-@translates("CAST", "DEQUANTIZE")  # of float16, since quantized tensors are refused
+@translates("CAST")
 def _cast(s: Site, x: Tensor) -> Result:
-    return x.like(s.g.cast(x.value, np.dtype(s.type)))
+    return x.like(s.g.cast(x.stored.value, np.dtype(s.type)))
+
+
+@translates("QUANTIZE", "DEQUANTIZE")
+def _convert(s: Site, x: Tensor) -> Result:
+    """The reader converts the 8-bit operands and results of any operator. That leaves float16."""
+    if x.dtype.kind != "f":
+        raise ValueError(f"its input is {x.dtype}, and has no scale")
+    return x.like(s.g.cast(x.value, FLOAT32))
 
 
 # Reductions
@@ -136,7 +144,7 @@ def _reduce(s: Site, x: Tensor, axes: Tensor) -> Result:
 
 @translates("ARG_MAX")
 def _arg_max(s: Site, x: Tensor, axis: Tensor) -> Result:
-    y = s.g.add(reductions.ArgMax(axis.data.item(), False, False), x.plain)
+    y = s.g.add(reductions.ArgMax(axis.data.item(), False, False), x.stored.plain)
     return Result(s.g.cast(y, np.dtype(s.type)))
 
 
@@ -159,7 +167,7 @@ def _l2_normalization(s: Site, x: Tensor) -> Result:
 
 @translates("SHAPE")
 def _shape(s: Site, x: Tensor) -> Result:
-    shape = s.g.add(movement.ShapeOf(), x.value)
+    shape = s.g.add(movement.ShapeOf(), x.stored.value)
     if x.is_image:
         shape = s.g.add(indexing.Gather(0), shape, s.ints(TO_PLAIN))
     return Result(s.g.cast(shape, np.dtype(s.type)))

@@ -17,7 +17,7 @@ from dwplan.graph.shapes import Shaper
 from dwplan.graph.values import Graph, Port
 from dwplan.tflite import layers, operators  # noqa: F401 (they fill OPERATORS)
 from dwplan.tflite.file import ABSENT, TYPES, Call, File
-from dwplan.tflite.tensors import Result, Sizes, Tensor
+from dwplan.tflite.tensors import QuantizedTensor, Result, Sizes, Tensor
 from dwplan.tflite.translation import OPERATORS, Site
 
 _signature_of = cache(inspect.signature)
@@ -61,14 +61,15 @@ class _Reader:
         file = self._file
         for index in file.inputs:
             declared = file.tensors[index]
-            self._define(index, Result(self._g.input(np.dtype(declared.type), declared.signature)))
+            x = self._g.input(np.dtype(declared.type), declared.signature, self._pair(index))
+            self._define(index, Result(x))
         for call in file.calls:
             self._g.origin = str(call)
             with blaming(call):
                 self._translate(call)
         if not file.outputs:
             raise ValueError("it has no outputs")
-        results = [self._tensor(index).plain for index in file.outputs]
+        results = [self._tensor(index).stored.plain for index in file.outputs]
         graph = self._g.graph(results)
         self._check_shapes(graph)
 
@@ -77,7 +78,7 @@ class _Reader:
             if len({names[index] for index in ports}) < len(set(ports)):
                 raise ValueError("two of its inputs, or of its outputs, have one name")
         outputs = [
-            Port._of(names[index], value.dtype, file.tensors[index].signature)
+            Port._of(names[index], value.dtype, file.tensors[index].signature, self._pair(index))
             for index, value in zip(file.outputs, results, strict=True)
         ]
         input_names = [names[index] for index in file.inputs]
@@ -109,12 +110,24 @@ class _Reader:
         return self._tensors[index]
 
     def _define(self, index: int, result: Result) -> None:
-        declared, dtype = self._file.tensors[index], result.value.dtype
+        """A quantized operator is its float form, between a Dequantize and this Quantize."""
+        g, declared = self._g, self._file.tensors[index]
         if index in self._tensors:
             raise ValueError(f"{self._file.name_of(index)!r} is made twice")
-        if dtype != declared.type:
+        if (scaling := declared.scaling) and result.value.dtype.kind == "f":
+            if scaling.axis is not None:
+                raise ValueError(f"{self._file.name_of(index)!r} is both a constant and a result")
+            stored = g.quantize(result.value, scaling.scale, scaling.zero_point, declared.type)
+            result = result._replace(value=stored)
+        if (dtype := result.value.dtype) != declared.type:
             raise ValueError(f"{self._file.name_of(index)!r} is {dtype}, not {declared.type}")
-        self._tensors[index] = Tensor(self._g, result, declared.signature, self._sizes(index))
+        parts = g, result, declared.signature, self._sizes(index)
+        self._tensors[index] = QuantizedTensor(*parts, scaling) if scaling else Tensor(*parts)
+
+    def _pair(self, index: int) -> tuple[float, int] | None:
+        """A port's scale and zero point."""
+        scaling = self._file.tensors[index].scaling
+        return scaling[:2] if scaling and scaling.axis is None else None
 
     def _sizes(self, index: int) -> Sizes:
         return self._file.tensors[index].signature if self._has_sizes else ()
@@ -128,9 +141,10 @@ class _Reader:
             [Sized(self._file.tensors[i].shape) for i in self._file.inputs]
         ).tensors
         for index, tensor in self._tensors.items():
-            if tensor.value not in found or not tensor.sizes:  # unused, or of an unknown rank
+            value = tensor.stored.value
+            if value not in found or not tensor.sizes:  # unused, or of an unknown rank
                 continue
-            shape = found[tensor.value].shape
+            shape = found[value].shape
             if tensor.is_image and len(shape) == 4:
                 shape = (shape[0], *shape[2:], shape[1])
             pairs = zip(tensor.sizes, shape, strict=False)

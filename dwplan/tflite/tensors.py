@@ -13,6 +13,7 @@ import numpy as np
 
 from dwplan.graph.builder import GraphBuilder
 from dwplan.graph.errors import UnsupportedModelError
+from dwplan.graph.ops.conversions import Scaling
 from dwplan.graph.ops.op import Value, axis_of
 from dwplan.graph.ops.views import Transpose, Unsqueeze
 from dwplan.spec.arguments import Array
@@ -30,6 +31,8 @@ class Result(NamedTuple):
 class Tensor:
     """A tensor of the file. Each order of its axes is made when it is first asked for."""
 
+    scaling: Scaling | None = None
+
     def __init__(self, g: GraphBuilder, result: Result, declared: Sizes, sizes: Sizes) -> None:
         """`sizes` are the `declared` ones if those are checked, and are otherwise empty."""
         value, self.is_image = result
@@ -40,25 +43,23 @@ class Tensor:
         self._g, self._orders = g, {self.is_image: value}
 
     @property
+    def stored(self) -> Tensor:
+        """Its elements in the type that the file gives them."""
+        return self
+
+    @property
     def value(self) -> Value:
         """In the order that it was made in."""
         return self._orders[self.is_image]
 
     @property
     def plain(self) -> Value:
-        if False not in self._orders:
-            self._orders[False] = self._g.add(Transpose(TO_PLAIN), self.value)
-        return self._orders[False]
+        return self._ordered(is_image=False)
 
     @property
     def image(self) -> Value:
         """Missing axes are added in front, as broadcasting does."""
-        if True not in self._orders:
-            g, value = self._g, self.value
-            if self.rank is not None and self.rank < 4:
-                value = g.add(Unsqueeze(), value, g.constant(range(4 - self.rank), np.int64))
-            self._orders[True] = g.add(Transpose(TO_IMAGE), value)
-        return self._orders[True]
+        return self._ordered(is_image=True)
 
     @property
     def data(self) -> Array:
@@ -80,6 +81,43 @@ class Tensor:
     def like(self, value: Value) -> Result:
         """A result whose axes are in the order of `value`'s."""
         return Result(value, self.is_image)
+
+    def _ordered(self, is_image: bool) -> Value:
+        if is_image not in self._orders:
+            self._orders[is_image] = self._turned()
+        return self._orders[is_image]
+
+    def _turned(self) -> Value:
+        """In the order that it was not made in."""
+        g, value = self._g, self.value
+        if self.is_image:
+            return g.add(Transpose(TO_PLAIN), value)
+        if self.rank is not None and self.rank < 4:
+            value = g.add(Unsqueeze(), value, g.constant(range(4 - self.rank), np.int64))
+        return g.add(Transpose(TO_IMAGE), value)
+
+
+class QuantizedTensor(Tensor):
+    """The real values that 8-bit integers stand for, so that translations see only floats."""
+
+    scaling: Scaling
+
+    def __init__(
+        self, g: GraphBuilder, result: Result, declared: Sizes, sizes: Sizes, scaling: Scaling
+    ) -> None:
+        self._stored, self.scaling = Tensor(g, result, declared, sizes), scaling
+        real = self._stored.like(g.dequantize(result.value, *scaling))
+        super().__init__(g, real, declared, sizes)
+
+    @property
+    def stored(self) -> Tensor:
+        return self._stored
+
+    def _turned(self) -> Value:
+        if self.scaling.axis is not None:
+            return super()._turned()
+        # The integers are turned, so that nothing stands between an operator and its Dequantize.
+        return self._g.dequantize(self._stored._ordered(not self.is_image), *self.scaling)
 
 
 def moved_axis(axis: int, is_image: bool) -> int:

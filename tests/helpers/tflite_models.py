@@ -1,11 +1,14 @@
 """Build .tflite files, and compare dwplan's results with LiteRT's."""
 
+from typing import NamedTuple
+
 import flatbuffers
 import numpy as np
 import pytest
 import tflite
 
 import dwplan
+from dwplan.graph.errors import UnsupportedModelError
 
 SAME, VALID = tflite.Padding.SAME, tflite.Padding.VALID
 
@@ -18,27 +21,44 @@ def weights(*shape):
     return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
 
 
+class Scales(NamedTuple):
+    scale: object
+    zero_point: object = 0
+    axis: int = 0
+
+
 class Network:
     """A tensor is its index. An array among an operator's inputs becomes a constant."""
 
     def __init__(self):
         self.tensors, self.calls, self.inputs, self.metadata = [], [], [], {}
 
-    def tensor(self, shape, dtype="float32", data=None, scale=None):
+    def tensor(self, shape, dtype="float32", data=None, scales=None):
         """A size of -1 is dynamic. An empty shape leaves a result's undeclared."""
-        self.tensors.append((tuple(shape), np.dtype(dtype), data, scale))
+        self.tensors.append((tuple(shape), np.dtype(dtype), data, scales))
         return len(self.tensors) - 1
+
+    def constant(self, data, scales=None):
+        return self.tensor(data.shape, data.dtype, data, scales)
 
     def input(self, *shape, **details):
         self.inputs.append(self.tensor(shape, **details))
         return self.inputs[-1]
 
-    def add(self, operator, *inputs, shape=(), dtype="float32", count=1, options=None, **fields):
+    def add(
+        self,
+        operator,
+        *inputs,
+        shape=(),
+        dtype="float32",
+        scales=None,
+        count=1,
+        options=None,
+        **fields,
+    ):
         """`options` names a table of the schema, or is a custom operator's bytes."""
-        indices = [
-            self.tensor(x.shape, x.dtype, x) if isinstance(x, np.ndarray) else x for x in inputs
-        ]
-        outputs = [self.tensor(shape, dtype) for _ in range(count)]
+        indices = [self.constant(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        outputs = [self.tensor(shape, dtype, None, scales) for _ in range(count)]
         self.calls.append((operator, indices, outputs, options, fields))
         return outputs[0] if count == 1 else outputs
 
@@ -77,16 +97,21 @@ class Network:
             buffers.append(table("Buffer", Data=np.frombuffer(content, np.uint8)))
             return len(buffers) - 1
 
+        def quantization(scale, zero_point, axis):
+            scale = np.array(scale, np.float32, ndmin=1)
+            zero_point = np.int64(zero_point if np.ndim(zero_point) else [zero_point] * len(scale))
+            fields = {"Scale": scale, "ZeroPoint": zero_point, "QuantizedDimension": axis}
+            return table("QuantizationParameters", **fields)
+
         buffers, tensors, codes, operators = [table("Buffer")], [], [], []
-        for index, (shape, dtype, data, scale) in enumerate(self.tensors):
-            scales = {"Scale": np.float32([scale or 0]), "ZeroPoint": np.int64([0])}
+        for index, (shape, dtype, data, scales) in enumerate(self.tensors):
             fields = {
                 "Name": f"t{index}",
                 "Shape": abs(ints(*shape)),
                 "ShapeSignature": ints(*shape) if -1 in shape else None,
                 "Type": getattr(tflite.TensorType, dtype.name.upper()),
                 "Buffer": 0 if data is None else buffer(data.tobytes()),
-                "Quantization": scale and table("QuantizationParameters", **scales),
+                "Quantization": scales and quantization(*scales),
             }
             tensors.append(table("Tensor", **fields))
         for index, (operator, inputs, results, options, fields) in enumerate(self.calls):
@@ -111,9 +136,10 @@ class Network:
         return bytes(b.Output())
 
 
-def run_litert(content, feed):
+def run_litert(content, feed, kernels="AUTO"):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
-    interpreter = litert.Interpreter(model_content=content)
+    resolver = litert.OpResolverType[kernels]
+    interpreter = litert.Interpreter(model_content=content, experimental_op_resolver_type=resolver)
     ports = interpreter.get_input_details()
     for port in ports:
         interpreter.resize_tensor_input(port["index"], feed[port["name"]].shape)
@@ -122,6 +148,26 @@ def run_litert(content, feed):
         interpreter.set_tensor(port["index"], feed[port["name"]])
     interpreter.invoke()
     return {p["name"]: interpreter.get_tensor(p["index"]) for p in interpreter.get_output_details()}
+
+
+def run_mutants(content, count, feed_for):
+    """Each is refused as it loads, or runs. Gives how many ran."""
+    rng, ran = np.random.default_rng(0), 0
+    for _ in range(count):
+        mutant = np.frombuffer(content, np.uint8).copy()
+        if rng.random() < 0.5:
+            mutant[rng.integers(8, len(mutant), 2)] = rng.integers(0, 256, 2)
+        else:
+            words = mutant.view(np.int32)
+            words[rng.integers(2, len(words))] = rng.choice([-(2**31), -2, -1, 0, 1, 7, 2**31 - 1])
+        try:
+            model = dwplan.load(mutant.tobytes())
+        except ValueError as error:
+            assert "is damaged" in str(error) or isinstance(error, UnsupportedModelError)
+            continue
+        assert list(model.run({port: feed_for(port) for port in model.inputs})) == model.outputs
+        ran += 1
+    return ran
 
 
 def assert_agrees(content, shape=None, reference=None):

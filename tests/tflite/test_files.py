@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("tflite")
 
 from support import run_code
-from tflite_models import SAME, Network, assert_agrees, ints, weights
+from tflite_models import SAME, Network, Scales, assert_agrees, ints, run_mutants, weights
 
 import dwplan
 from dwplan.cli import main
@@ -76,9 +76,11 @@ def test_no_transpose_keeps_layers_apart():
 
 def test_all_that_is_missing_is_named_at_once():
     net = Network()
-    x = net.add("DEQUANTIZE", net.input(1, 4, dtype="int8", scale=0.5))
+    x = net.add("DEQUANTIZE", net.input(1, 4, dtype="int16", scales=Scales(0.5)))
     y = net.add("TFLite_Detection_PostProcess", net.add("SVDF", x), options=b"")
-    with pytest.raises(UnsupportedModelError, match=r"SVDF; TFLite_Det\w+; quantized int8 tensors"):
+    with pytest.raises(
+        UnsupportedModelError, match=r"SVDF; TFLite_Det\w+; quantized int16 tensors"
+    ):
         dwplan.load(net.file(y))
 
 
@@ -106,23 +108,7 @@ def test_a_truncated_file_is_refused():
 
 
 def test_a_mutated_file_is_refused_or_runs():
-    content, rng, ran = network(), np.random.default_rng(0), 0
-    for _ in range(600):
-        mutant = np.frombuffer(content, np.uint8).copy()
-        if rng.random() < 0.5:
-            mutant[rng.integers(8, len(mutant), 2)] = rng.integers(0, 256, 2)
-        else:
-            words = mutant.view(np.int32)
-            words[rng.integers(2, len(words))] = rng.choice([-(2**31), -2, -1, 0, 1, 7, 2**31 - 1])
-        try:
-            model = dwplan.load(mutant.tobytes())
-        except ValueError as error:
-            assert "is damaged" in str(error) or isinstance(error, UnsupportedModelError)
-            continue
-        results = model.run({port: weights(1, 12, 12, 3) for port in model.inputs})
-        assert list(results) == model.outputs
-        ran += 1
-    assert 100 < ran < 500
+    assert 100 < run_mutants(network(), 600, lambda port: weights(1, 12, 12, 3)) < 500
 
 
 def test_only_the_reader_that_is_needed_is_imported(tmp_path):

@@ -124,7 +124,8 @@ def test_an_operator_agrees_with_litert(operator, inputs, details):
 
 
 def test_every_operator_has_a_case():
-    elsewhere = {"DEQUANTIZE", "Convolution2DTransposeBias", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+    elsewhere = {"Convolution2DTransposeBias", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+    elsewhere |= {"QUANTIZE", "DEQUANTIZE"}
     assert {each.id for each in CASES} | elsewhere == set(OPERATORS)
 
 
