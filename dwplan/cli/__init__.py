@@ -66,11 +66,14 @@ def _parser() -> argparse.ArgumentParser:
         help="the folder that gets an .npz file per input (default: %(default)s)",
     )
     run.add_argument("--batch-size", type=_count, default=16, help="default: %(default)s")
-    images = run.add_argument_group("images, whose values become (value * scale - mean) / std")
+    images = run.add_argument_group(
+        "images, whose values become (value * scale - mean) / std",
+        "Without any of those three, pixels span the range of a quantized model's 8-bit input.",
+    )
     images.add_argument("--size", type=_sizes, help="height,width (default: the model's, if fixed)")
-    images.add_argument("--scale", type=float, default=1 / 255, help="default: 1/255")
-    images.add_argument("--mean", type=_numbers, default=(0.0,), help="one, or one per channel")
-    images.add_argument("--std", type=_numbers, default=(1.0,), help="one, or one per channel")
+    images.add_argument("--scale", type=float, help="default: 1/255")
+    images.add_argument("--mean", type=_numbers, help="one, or one per channel")
+    images.add_argument("--std", type=_numbers, help="one, or one per channel")
     images.add_argument("--bgr", action="store_true", help="put blue first, as OpenCV does")
 
     for command in describe, run:

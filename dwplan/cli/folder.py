@@ -15,6 +15,7 @@ from dwplan.cli.inputs import ImageSettings, Item, Reader
 from dwplan.cli.results import Results
 from dwplan.cli.search import Search
 from dwplan.graph.model import Model
+from dwplan.spec.quantization import dequantize
 
 _NO_MORE_WRITES = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
@@ -34,8 +35,17 @@ def run_folder(
             if isinstance(outputs, Exception):
                 run.fail(item.path, outputs)
             else:
-                run.save(item, outputs)
+                run.save(item, _real(model, outputs))
     return run.done, run.skipped + len(found.unreadable)
+
+
+def _real(model: Model, outputs: Outputs) -> Outputs:
+    """A file has no place for a scale and a zero point, and the integers mean little without."""
+    return outputs | {
+        port.name: dequantize(outputs[port], *port.quantization)
+        for port in model.outputs
+        if port.quantization
+    }
 
 
 class _Run:

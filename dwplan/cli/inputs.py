@@ -11,13 +11,14 @@ import numpy as np
 from dwplan.cli.pictures import COLOUR_MODES, read_picture
 from dwplan.graph.values import Port
 from dwplan.spec.arguments import Array
+from dwplan.spec.quantization import quantize
 
 
 class ImageSettings(NamedTuple):
     size: tuple[int, ...] | None
-    scale: float
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    scale: float | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
     bgr: bool
 
 
@@ -31,15 +32,19 @@ class Reader:
     """Reads a file as one item of a batch for `port`."""
 
     def __init__(self, port: Port, settings: ImageSettings) -> None:
-        self._dtype, self._settings = port.dtype, settings
+        self._dtype, self._quantization, self._settings = port.dtype, port.quantization, settings
         self._shape = shape = (port.shape or ())[1:]
         self._is_channels_last = (
             bool(shape) and shape[-1] in COLOUR_MODES and shape[0] not in (1, 3)
         )
-        size = settings.size
+        size, scale, mean, std, _ = settings
+        self._scale = np.float32(1 / 255 if scale is None else scale)
+        self._mean, self._std = np.array(mean or [0], "f4"), np.array(std or [1], "f4")
+        is_told = (scale, mean, std) != (None, None, None)
+        self._normalises = port.dtype.kind == "f" or bool(port.quantization and is_told)
         if size and len(size) > 2:
             raise ValueError(f"--size is one number or height,width, not {size}")
-        if not all(settings.std):
+        if not self._std.all():
             raise ValueError("--std must not be 0")
         if len(shape) == 3:
             self._fit_pictures()
@@ -48,10 +53,10 @@ class Reader:
         """Settings that would fail every picture are refused before any result is removed."""
         shape = self._shape if self._is_channels_last else (*self._shape[1:], self._shape[0])
         height, width, channels = (size if isinstance(size, int) else None for size in shape)
-        size, _, mean, std, _ = self._settings
+        size = self._settings.size
         self._channels = channels or 3
         self._size = (size[0], size[-1]) if size else (height, width)
-        if not {len(mean), len(std)} <= {1, self._channels}:
+        if not {len(self._mean), len(self._std)} <= {1, self._channels}:
             raise ValueError(f"--mean and --std take one number or {self._channels}")
         if height not in (None, self._size[0]) or width not in (None, self._size[1]):
             raise ValueError(f"--size is {self._size}, but the model takes {shape[:2]}")
@@ -65,6 +70,10 @@ class Reader:
     def _convert(self, x: Array) -> Array:
         if x.dtype.kind not in "biuf":
             raise ValueError(f"it holds {x.dtype}, and the model takes {self._dtype}")
+        if self._quantization and x.dtype.kind == "f":  # real values, and not stored ones
+            if not np.isfinite(x).all():
+                raise ValueError(f"its NaN or infinite values do not fit the model's {self._dtype}")
+            return quantize(x, *self._quantization, self._dtype)
         with np.errstate(all="ignore"):
             converted = np.asarray(x).astype(self._dtype, copy=False)
         if self._dtype.kind == "f":  # rounding is expected, and overflow is not
@@ -83,14 +92,15 @@ class Reader:
     def _read_picture(self, path: Path) -> Item:
         if len(self._shape) != 3:
             raise ValueError(f"the model takes items of shape {self._shape}, which are not images")
-        channels, is_float = self._channels, self._dtype.kind == "f"
+        channels, normalises = self._channels, self._normalises
         if channels not in COLOUR_MODES:
             raise ValueError(f"the model takes {channels} channels, and an image has 1, 3 or 4")
-        pixels, has_more_frames = read_picture(path, channels, *self._size, keep_depth=is_float)
-        _, scale, mean, std, bgr = self._settings
-        if bgr and channels >= 3:
+        pixels, has_more_frames = read_picture(path, channels, *self._size, keep_depth=normalises)
+        if self._settings.bgr and channels >= 3:
             pixels = pixels[..., [2, 1, 0, 3][:channels]]
-        if is_float:
-            pixels = (pixels * np.float32(scale) - np.array(mean, "f4")) / np.array(std, "f4")
+        if normalises:
+            pixels = (pixels * self._scale - self._mean) / self._std
+        elif self._quantization:  # a converter fits the type's range to that of its pictures
+            pixels = pixels.astype(np.int16) + np.iinfo(self._dtype).min
         x = pixels if self._is_channels_last else pixels.transpose(2, 0, 1)
         return Item(path, x, has_more_frames)
