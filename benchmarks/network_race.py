@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from benchmarks.engines import Contender
 from benchmarks.race import environment_for
+from benchmarks.results import Finding
 from benchmarks.timing import helpers_apart, median_seconds
 from benchmarks.worker import Worker
 
@@ -23,6 +24,7 @@ _SLOW_CALL_SECONDS = 0.25  # such a call is its own average, so two rounds of it
 # Takes a network, its input and a thread count. Gives a call that returns the outputs, or
 # raises NotImplementedError if it cannot read that network.
 Engine = Callable[[Any, Any, int], Callable[[], Sequence[Any]]]
+Report = tuple[list[dict[str, Any]], list[Finding]]  # the lines of a table, and the targets
 
 
 class Job(NamedTuple):
@@ -41,7 +43,7 @@ class Result(NamedTuple):
     @property
     def peer_time(self) -> float:
         return min(
-            time for engine, time in self.milliseconds.items() if time and engine != "dwplan"
+            time for engine, time in self.milliseconds.items() if time and "dwplan" not in engine
         )
 
     @property
@@ -92,13 +94,17 @@ def race(
     options: argparse.Namespace,
     host: str = "",
     tolerance: float = TOLERANCE,
+    isa: str | None = None,
 ) -> list[Result]:
     """Every engine's outputs are checked against the first that runs, before anything is timed.
 
-    If all of them run inside one library, the `host`, they all get its allocator settings.
+    If all of them run inside one library, the `host`, they all get its allocator settings. `isa`
+    caps the instruction set of those that allow it.
     """
     results = (
-        r for n in options.threads for r in _race(engines, jobs, n, options.rounds, host, tolerance)
+        r
+        for n in options.threads
+        for r in _race(engines, jobs, n, options.rounds, host, tolerance, isa)
     )
     return list(
         tqdm(
@@ -114,11 +120,12 @@ def _race(
     rounds: int,
     host: str,
     tolerance: float,
+    isa: str | None,
 ) -> Iterator[Result]:
     with ExitStack() as stack:
         workers = {}
         for name, engine in engines.items():
-            environment = environment_for(Contender(host or name, threads=threads))
+            environment = environment_for(Contender(host or name, isa=isa, threads=threads))
             workers[name] = Worker(partial(_Lane, engine, threads), environment)
             stack.callback(workers[name].close)
         for job in jobs:
@@ -138,7 +145,7 @@ def _race(
 
 
 def _error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    pairs = zip(outputs, expected, strict=True)
+    pairs = zip(outputs, (each.astype(np.float64) for each in expected), strict=True)
     return float(np.max([abs(y - wanted).max() / (abs(wanted).max() or 1) for y, wanted in pairs]))
 
 

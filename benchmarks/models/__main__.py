@@ -12,9 +12,9 @@ from benchmarks.report import findings_table, table
 from benchmarks.results import describe_machine
 
 
-def _jobs(folder: Path, only: Sequence[str]) -> Iterator[Job]:
-    for path in sorted([*folder.glob("*.onnx"), *folder.glob("*.tflite")]):
-        if is_chosen(path, only):
+def _jobs(folders: Sequence[Path], only: Sequence[str]) -> Iterator[Job]:
+    for path in (path for folder in folders for path in sorted(folder.iterdir())):
+        if path.suffix in (".onnx", ".tflite") and is_chosen(path, only):
             try:
                 ports = dwplan.load(path).inputs
             except dwplan.onnx.UnsupportedModelError as error:
@@ -25,11 +25,13 @@ def _jobs(folder: Path, only: Sequence[str]) -> Iterator[Job]:
 
 def main() -> None:
     parser = make_parser("models", __doc__)
-    parser.add_argument("folder", type=Path, help="see `python -m benchmarks.models.published`")
+    parser.add_argument(
+        "folders", nargs="+", type=Path, help="see `python -m benchmarks.models.published`"
+    )
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=["steady"])
     options = parser.parse_args()
-    if not (jobs := list(_jobs(options.folder, options.only))):
-        raise SystemExit(f"{options.folder} holds no such model that loads")
+    if not (jobs := list(_jobs(options.folders, options.only))):
+        raise SystemExit("there is no such model that loads")
     print(describe_machine())
     for name in options.suites:
         lines, findings = SUITES[name](jobs, options)

@@ -4,11 +4,15 @@
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from benchmarks.engines import is_installed
 from benchmarks.models.published import Feed
+from benchmarks.network_race import Engine
 
 Run = Callable[[Feed], Sequence[np.ndarray]]
 
@@ -24,11 +28,14 @@ def own_runtime(path: Path) -> str:
     return "xnnpack" if path.suffix == ".tflite" else "onnxruntime"
 
 
-def on_litert(path: Path, threads: int, fixed: Feed | None) -> Run:
+def on_litert(path: Path, threads: int, fixed: Feed | None, kernels: str = "AUTO") -> Run:
     """XNNPACK is its default delegate."""
-    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(str(path), num_threads=threads)
+    resolver = OpResolverType[kernels]
+    interpreter = Interpreter(
+        str(path), num_threads=threads, experimental_op_resolver_type=resolver
+    )
     interpreter.allocate_tensors()
     inputs = {port["name"]: port["index"] for port in interpreter.get_input_details()}
     outputs = [port["index"] for port in interpreter.get_output_details()]
@@ -42,11 +49,13 @@ def on_litert(path: Path, threads: int, fixed: Feed | None) -> Run:
     return run
 
 
-def on_onnxruntime(path: Path, threads: int, fixed: Feed | None) -> Run:
+def on_onnxruntime(
+    path: Path | bytes, threads: int, fixed: Feed | None, options: Any = None
+) -> Run:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
+    options = options or onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda feed: session.run(None, feed)
@@ -59,7 +68,7 @@ def on_openvino(path: Path, threads: int, fixed: Feed | None) -> Run:
     try:
         network = core.read_model(path)
     except RuntimeError as error:
-        if "No translator found" not in str(error):
+        if not any(words in str(error) for words in ("No translator found", "No conversion rule")):
             raise
         raise NotImplementedError(path) from error
     if fixed:  # it is faster when every size is fixed
@@ -75,3 +84,14 @@ ENGINES = {
     "openvino": on_openvino,
     "dwplan": on_dwplan,
 }
+
+
+def at_one_size(engine: str, path: Path, feed: Feed, threads: int) -> Callable[[], Any]:
+    if engine not in (own_runtime(path), "openvino", "dwplan"):
+        raise NotImplementedError(path)
+    return partial(ENGINES[engine](path, threads, feed), feed)
+
+
+def installed_engines() -> dict[str, Engine]:
+    names = [name for name in ENGINES if name != "openvino" or is_installed(name)]
+    return {name: partial(at_one_size, name) for name in names}

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,10 @@ def listing_of(path: Path) -> dict[str, Any]:
     return next((entry for entry in LISTED if entry["file"] == original_of(path).name), {})
 
 
+def is_quantized(path: Path) -> bool:
+    return path != original_of(path) or listing_of(path).get("quantized", False)
+
+
 def is_chosen(path: Path, only: Sequence[str]) -> bool:
     return any(part.lower() in path.name.lower() for part in only)
 
@@ -50,6 +54,9 @@ def make_feed(path: Path, ports: Sequence["dwplan.onnx.Port"], shape: Any = None
     feed = {}
     for port in ports:
         sizes = [size if isinstance(size, int) else 1 for size in shapes.get(port, port.shape)]
+        if port.quantization:
+            feed[str(port)] = _stored(sizes, port)
+            continue
         values = _photo(sizes, listing.get("pixel_range", 1))
         if values is None:
             values = 0.1 * np.random.default_rng(0).standard_normal(sizes)
@@ -58,6 +65,21 @@ def make_feed(path: Path, ports: Sequence["dwplan.onnx.Port"], shape: Any = None
             values if port.dtype.kind == "f" else 16000, port.dtype, order="C"
         )
     return feed
+
+
+def _stored(shape: Sequence[int], port: "dwplan.onnx.Port") -> np.ndarray:
+    """A photo that spans the 8-bit type, or else noise around the zero point."""
+    if (pixels := _photo(shape, 255)) is not None:
+        return dwplan.quantize(pixels, 1, np.iinfo(port.dtype).min, port.dtype).copy("C")
+    noise = 10 * np.random.default_rng(0).standard_normal(shape)
+    return dwplan.quantize(noise, 1, port.quantization[1], port.dtype)
+
+
+def variants(feed: Feed) -> Iterator[Feed]:
+    """The input, and the input reversed along each axis: flipped, and in the other colour order."""
+    yield feed
+    for axis in range(1, min(x.ndim for x in feed.values())):
+        yield {name: np.flip(x, axis).copy() for name, x in feed.items()}
 
 
 def _photo(shape: Sequence[int], pixel_range: float) -> np.ndarray | None:

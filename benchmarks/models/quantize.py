@@ -8,11 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.helper import make_node
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import dwplan
-from benchmarks.models.published import FORMS, Feed, is_chosen, is_image, make_feed, original_of
+from benchmarks.models.published import (
+    FORMS,
+    Feed,
+    is_chosen,
+    is_image,
+    make_feed,
+    original_of,
+    variants,
+)
+from benchmarks.models.rewriting import attributes_of, with_nodes_rewritten
 
 _PER_CHANNEL_OPSET = 13
 
@@ -25,9 +35,25 @@ class _Reader(quantization.CalibrationDataReader):
         return next(self._feeds, None)
 
 
+def _unfused(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """ONNX Runtime's quantizer cannot read the FusedConv that its optimiser writes."""
+    if node.op_type != "FusedConv":
+        yield node
+        return
+    attributes, [y] = attributes_of(node), node.output
+    activation = attributes.pop("activation").decode()
+    limits = {f"{y}/{i}": v for i, v in enumerate(attributes.pop("activation_params", ()))}
+    for name, limit in limits.items():
+        yield make_node(
+            "Constant", [], [name], value=onnx.numpy_helper.from_array(np.float32(limit))
+        )
+    yield make_node("Conv", node.input, [f"{y}/sum"], **attributes)
+    yield make_node(activation, [f"{y}/sum", *limits], [y])
+
+
 def prepare(source: Path, target: Path) -> None:
     """The pre-processing that ONNX Runtime advises, which folds constants and normalisations."""
-    model = onnx.load(source)
+    model = with_nodes_rewritten(onnx.load(source), _unfused)
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < _PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
@@ -51,13 +77,6 @@ def quantize(prepared: Path, target: Path, form: str, feeds: Iterable[Feed]) -> 
     )
 
 
-def _variants(feed: Feed) -> Iterator[Feed]:
-    """The photo, and the photo reversed along each axis: in the other colour order, and flipped."""
-    yield feed
-    for axis in (1, 2, 3):
-        yield {name: np.flip(x, axis).copy() for name, x in feed.items()}
-
-
 def _convert(path: Path, folder: Path, forms: Sequence[str]) -> None:
     feed = make_feed(path, dwplan.load(path).inputs)
     if not all(is_image(x.shape) for x in feed.values()):
@@ -65,7 +84,7 @@ def _convert(path: Path, folder: Path, forms: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         prepare(path, prepared := Path(scratch, path.name))
         for form in forms:
-            quantize(prepared, target := folder / f"{path.stem}.{form}.onnx", form, _variants(feed))
+            quantize(prepared, target := folder / f"{path.stem}.{form}.onnx", form, variants(feed))
             print(target, flush=True)
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean, geometric_mean
@@ -12,27 +12,23 @@ import numpy as np
 import onnx
 
 import dwplan
-from benchmarks.engines import is_installed
+from benchmarks.models import eight_bits
 from benchmarks.models.cold import run_cold
-from benchmarks.models.engines import ENGINES, own_runtime
-from benchmarks.models.published import Feed, make_feed
-from benchmarks.network_race import Job, Result, race
+from benchmarks.models.engines import at_one_size, installed_engines, own_runtime
+from benchmarks.models.published import Feed, is_quantized, make_feed
+from benchmarks.network_race import Job, Report, Result, race
 from benchmarks.results import Finding
 
 _QUICK_MILLISECONDS = 0.2
-Report = tuple[list[dict[str, Any]], list[Finding]]
 
 
-def _at_one_size(engine: str, path: Path, feed: Feed, threads: int) -> Callable[[], Any]:
-    if engine not in (own_runtime(path), "openvino", "dwplan"):
-        raise NotImplementedError(path)
-    return partial(ENGINES[engine](path, threads, feed), feed)
+def _float(jobs: Sequence[Job]) -> list[Job]:
+    return [job for job in jobs if not is_quantized(job.network)]
 
 
 def steady(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
-    """The same input again and again."""
-    names = [name for name in ENGINES if name != "openvino" or is_installed(name)]
-    results = race({name: partial(_at_one_size, name) for name in names}, jobs, options)
+    """Float models, with the same input again and again."""
+    results = race(installed_engines(), _float(jobs), options)
     findings = []
     for threads in options.threads:
         these = [result for result in results if result.threads == threads]
@@ -123,12 +119,12 @@ def _in_float16(path: Path, target: Path) -> None:
 
 def _original_or_half(half: bool, paths: tuple[Path, Path], feed: Feed, threads: int) -> Any:
     feed = {name: x.astype(np.float16) if half else x for name, x in feed.items()}
-    return _at_one_size("dwplan", paths[half], feed, threads)
+    return at_one_size("dwplan", paths[half], feed, threads)
 
 
 def float16(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
     """Each ONNX model converted to float16, against its original."""
-    if not (jobs := [job for job in jobs if job.network.suffix == ".onnx"]):
+    if not (jobs := [job for job in _float(jobs) if job.network.suffix == ".onnx"]):
         return [], []
     with tempfile.TemporaryDirectory() as folder:
         pairs = []
@@ -143,4 +139,12 @@ def float16(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
     return [result.line() for result in results], [Finding("mean speed-up", mean, at_least=1)]
 
 
-SUITES = {"steady": steady, "first-call": first_call, "sizes": sizes, "float16": float16}
+SUITES = {
+    "steady": steady,
+    "first-call": first_call,
+    "sizes": sizes,
+    "float16": float16,
+    "int8": eight_bits.int8,
+    "int8-avx2": eight_bits.int8_avx2,
+    "accuracy": eight_bits.accuracy,
+}
