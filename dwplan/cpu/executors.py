@@ -9,6 +9,7 @@ from dwplan._kernels import Executor
 from dwplan.cpu import isa
 from dwplan.planner import fusion
 from dwplan.planner.classes import largest_problem
+from dwplan.planner.large_biases import within_int32
 from dwplan.planner.matrix import winograd
 from dwplan.planner.offer import Request, WeightFacts
 from dwplan.planner.packing import int8_terms
@@ -69,4 +70,5 @@ def weight_facts(problem: Problem, weights: Array, bias: Array | None) -> Weight
         return WeightFacts(against_winograd=winograd.objection(problem, weights))
     centred = quantization.centred_weights(weights)
     largest = quantization.largest_sum(centred, bias, problem.dtype)
-    return WeightFacts(largest <= 2**24, int8_terms(centred))
+    fits = largest < 2**31 or within_int32(problem, centred, bias) is not None
+    return WeightFacts(largest <= 2**24, int8_terms(centred), exact_in_int32=fits)

@@ -22,6 +22,7 @@ from dwplan.opencl.indirect import Indirect
 from dwplan.opencl.program import Launch
 from dwplan.opencl.strategy import DeviceStrategy
 from dwplan.planner.describe import fields
+from dwplan.planner.large_biases import within_int32
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
@@ -154,6 +155,9 @@ def _pack(
     if quantization is not None:
         weights = quantization.centred_weights(weights)
         if quantization.output is not None:
-            requant_scales = np.resize(quantization.requant_scales, problem.out_channels)
+            fitted = within_int32(problem, weights, bias)
+            if fitted is None:
+                raise ValueError("a bias is so large that its sum could overflow int32 on a device")
+            bias, requant_scales = fitted.bias, np.resize(fitted.scales, problem.out_channels)
     start = np.zeros(problem.out_channels, dtype) if bias is None else bias.astype(dtype)
     return np.array(strategy.pack(weights), dtype, order="C"), start, requant_scales

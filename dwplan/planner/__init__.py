@@ -12,6 +12,7 @@ sizes of images   classes (those that share a plan)
 geometry          views (dilation), phases (transposed layers), tiles (spans and their shrinking),
                   windows (threads)
 offers            offer (Request, Draft, Offer, shared costs), packing, strategies (the list)
+8-bit sums        large_biases (keeping them within int32)
 strategies        direct/ (sliding a kernel), matrix/ (matrix products), unfold (im2col)
 results           schedule, fusion (chains of layers), steps/ (what is not a convolution)
 compiled code     job (its structs), sizes, thresholds, contract (which checks that both agree)

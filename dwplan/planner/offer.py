@@ -34,6 +34,7 @@ class WeightFacts(NamedTuple):
     exact_in_float32: bool = True  # no 8-bit sum can pass 2**24
     terms: int = 1  # int8 values that it takes to add up to any weight less its zero point
     against_winograd: str = ""  # why it should run only if forced
+    exact_in_int32: bool = True  # no 8-bit sum can pass 2**31, with the help of large_biases.py
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dwplan.planner.large_biases import within_int32
 from dwplan.planner.target import CACHE_LINE, Arithmetic
 from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
@@ -60,6 +61,9 @@ def weights_matrix(
     quantization, integers = problem.quantization, arithmetic.integer_sums
     if quantization is not None:
         weights = quantization.centred_weights(weights)
+        if is_scaled(problem):
+            given = bias, quantization.requant_scales
+            bias, scales = (integers and within_int32(problem, weights, bias)) or given
         if integers:
             bias = _bias_less_zero_point(problem, arithmetic, weights, bias)
     dtype, outputs = arithmetic.dtype, weights.shape[-1]
@@ -71,7 +75,7 @@ def weights_matrix(
     if quantization is None:
         body = _without_subnormals(body)
     elif is_scaled(problem):
-        header[1] = quantization.requant_scales.view(np.int32 if integers else np.float32)
+        header[1] = scales.view(np.int32 if integers else np.float32)
     return Matrix(header, body)
 
 

@@ -124,7 +124,7 @@ class Quantization:
         Raises
         ------
         ValueError
-            If the bound does not fit int32.
+            If the bound does not fit int32. The bias counts only where the sums are the result.
 
         Examples
         --------
@@ -135,14 +135,16 @@ class Quantization:
         limits, zero_point = np.iinfo(dtype), self.input[1]
         reach = max(limits.max - zero_point, zero_point - limits.min)
         bounds = reach * np.abs(centred).sum(axis=(0, 1, 2), dtype=np.int64)
-        if bias is not None:
-            bounds += np.abs(bias.astype(np.int64))
+        biased = bounds if bias is None else bounds + np.abs(bias.astype(np.int64))
+        formula = "max|x - zx| * sum|w - zw|"
+        if self.output is None:
+            bounds, formula = biased, formula + " + |bias|"
         if bounds.max() >= 2**31:
             raise ValueError(
                 f"the sum of output channel {bounds.argmax()} could overflow int32: "
-                f"max|x - zx| * sum|w - zw| + |bias| is {bounds.max()}, and must be below 2**31"
+                f"{formula} is {bounds.max()}, and must be below 2**31"
             )
-        return int(bounds.max())
+        return int(biased.max())
 
 
 def check_quantization(

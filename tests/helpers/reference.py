@@ -106,8 +106,8 @@ def quantized_conv(
     centred_x = x.astype(np.int64) - input[1]
     centred_weights = weights.astype(np.int64) - np.asarray(weights_parameters[1], np.int64)
     sums = conv(centred_x, centred_weights, bias, **geometry).astype(np.int64)
-    assert np.abs(sums).max(initial=0) < 2**31
     if output is None:
+        assert np.abs(sums).max(initial=0) < 2**31
         return sums.astype(np.int32)
     scale = np.float32(output[0])
     multiplier = np.float32(input[0]) * np.asarray(weights_parameters[0], np.float32) / scale

@@ -73,6 +73,24 @@ def test_the_largest_sum_that_fits_is_exact_and_one_more_is_refused(case, sign):
 
 
 @pytest.mark.kernels
+@pytest.mark.parametrize("faint", [True, False])
+@each_layer
+def test_a_bias_that_fills_int32_follows_the_rounding_rule(case, faint):
+    """Each channel rounds its bias to a tie, so that the sums fall on both sides of one."""
+    rng, most = np.random.default_rng(0), 2 if faint else 127
+    x = rng.integers(0, 256, case.shape, np.uint8)
+    weights = rng.integers(-most, most + 1, case.hwio.shape, np.int8)
+    bias = np.resize(np.int32([2**31 - 1, -(2**31), 2**31 - 300, 77]), case.out_channels)
+    scales = (rng.integers(0, 120, case.out_channels) + 0.5) / 2**31
+    scales[2::4] *= 1.001  # and these stay clear of it
+    parameters = (1.0, 128), (scales, 0), (1.0, 128)
+    check_exact(case, x, weights, bias, parameters)
+    if faint and case.groups == 1:
+        options = case.options | {"quantization": Quantization(*parameters), "dtype": np.uint8}
+        assert "of int32" in str(dwplan.plan_conv(x.shape, weights, bias, **options).describe())
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("zero_point", [0, 1, -3])
 def test_ties_round_to_even_before_the_zero_point_is_added(zero_point):
     x = np.int8([[-5, -3, -1, 1, 3, 5]])

@@ -68,6 +68,8 @@ def dot(request: Request) -> Offer | str:
     """As `channels`, with a dot-product instruction that sums four 8-bit taps at once."""
     if request.problem.quantization is None:
         return "the layer is not quantized"
+    if not request.facts.exact_in_int32:
+        return "a bias could carry its sum past int32"
     if not request.target.dot_instruction:
         return "the instruction set has no 8-bit dot product"
     if request.facts.terms > 1:

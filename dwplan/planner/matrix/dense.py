@@ -58,7 +58,8 @@ class _Product(Draft):
     """A tile holds one panel of one group, or as many whole groups as fill about a panel."""
 
     def __init__(self, request: Request, algorithm: Algorithm) -> None:
-        problem, self.dots = request.problem, request.problem.quantization is not None
+        problem = request.problem
+        self.dots = problem.quantization is not None and request.facts.exact_in_int32
         arithmetic = request.target.arithmetic("int8") if self.dots else request.floats
         self.algorithm, self.unfolds = algorithm, algorithm == Algorithm.IM2COL
         self.lanes_per_output, self.paired = self._use_of_lanes(request, arithmetic)
@@ -87,7 +88,8 @@ class _Product(Draft):
             self.runs = problem.rows.kernel if self.columns.tap_step == 1 else problem.taps
         run = problem.taps * problem.depth // (self.addresses * self.runs)
         steps_per_run = ceil_div(run, 4) if self.dots else run // self.lanes_per_output
-        self.steps_per_address = request.facts.terms * self.runs * steps_per_run
+        self.terms = request.facts.terms if self.dots else 1
+        self.steps_per_address = self.terms * self.runs * steps_per_run
         self.sum_steps = self.addresses * self.steps_per_address
         self.weights_bytes = self.vectors * self.sum_steps * arithmetic.vector_bytes
         self.cycles = self._arithmetic_cycles()
@@ -186,7 +188,7 @@ class _Product(Draft):
         keeps_planes = self.unfolds and not self.dots and self.lanes_per_output == 1
         if keeps_planes and request.planar and problem.depth <= arithmetic.lanes:
             staging /= 2  # of the two transpositions, only the output's is left
-        terms, lanes = request.facts.terms, self.lanes_per_output
+        terms, lanes = self.terms, self.lanes_per_output
         weights_block = entries(problem, self.sum_steps) * arithmetic.vector_bytes
         # Floats have one order whatever the algorithm, so plans for all sizes share their weights.
         order = (self.addresses, self.runs, terms) if self.dots else ()
