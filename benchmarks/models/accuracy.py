@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from onnx.helper import make_node
+from onnx.numpy_helper import from_array, to_array
 
 from benchmarks.models.engines import Run, on_dwplan, on_litert, on_onnxruntime
 from benchmarks.models.published import Feed
@@ -67,17 +68,27 @@ def _of_litert(path: Path) -> tuple[Run, Run]:
 
 
 def _of_onnxruntime(path: Path) -> tuple[Run, Run]:
-    """Without VNNI its default kernels saturate, which would make the yardstick far too long."""
     import onnxruntime
 
-    optimised, plain = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
-    optimised.add_session_config_entry("session.x64quantprecision", "1")
+    plain = onnxruntime.SessionOptions()
     plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    model = with_nodes_rewritten(onnx.load(path), _in_float)
+    in_float = with_nodes_rewritten(onnx.load(path), _in_float)
     return (
-        on_onnxruntime(path, 1, None, optimised),
-        on_onnxruntime(model.SerializeToString(), 1, None, plain),
+        on_onnxruntime(_unsigned(onnx.load(path)).SerializeToString(), 1, None),
+        on_onnxruntime(in_float.SerializeToString(), 1, None, plain),
     )
+
+
+def _unsigned(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model in uint8, with 128 added to int8 weights and zero points.
+
+    Without VNNI, the kernels for int8 weights saturate, and the yardstick would be far too long.
+    """
+    model.graph.ClearField("value_info")
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8:
+            tensor.CopyFrom(from_array(to_array(tensor).view(np.uint8) ^ 128, tensor.name))
+    return model
 
 
 def _in_float(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
