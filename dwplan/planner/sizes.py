@@ -44,6 +44,7 @@ MOST_INPUTS = 8  # of such a program
 MOST_SOURCES = 256  # an instruction names each in a byte
 PARTIALS = 16  # results that a reduction keeps apart until its end
 BRANCHES, LEVELS = 32, 12  # of the tree that combines a large pooling window
+MOST_CANDIDATES = 1024  # along the axis of an argmax
 MOST_TERMS = 16  # that a resize sums in one pass
 MOST_ROWS = 64  # in a tile of a softmax or a normalisation
 
@@ -88,6 +89,7 @@ STEP_CONSTANTS = {
     "PARTIALS": PARTIALS,
     "BRANCHES": BRANCHES,
     "LEVELS": LEVELS,
+    "MOST_CANDIDATES": MOST_CANDIDATES,
     "MOST_TERMS": MOST_TERMS,
     "MOST_ROWS": MOST_ROWS,
 }

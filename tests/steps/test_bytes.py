@@ -1,5 +1,8 @@
 """Steps on 8-bit tensors. Each must have the very bits of its formula in NumPy."""
 
+import itertools
+from functools import partial
+
 import numpy as np
 import pytest
 from step_runs import result_in_any_layout, run
@@ -9,6 +12,7 @@ from dwplan import dequantize, quantize
 from dwplan.planner.steps import (
     Rescaling,
     Taps,
+    argmax_steps,
     map_steps,
     pool_steps,
     reduce_steps,
@@ -199,3 +203,16 @@ def test_bytes_without_a_rescaling_are_declined():
     x, y = (Slot.new((1, size, size, 8), np.dtype(np.uint8)) for size in (4, 1))
     assert reduce_steps(x, y, "sum") is None
     assert pool_steps(x, y, Axis(4, 4), Axis(4, 4), "mean") is None
+
+
+@pytest.mark.parametrize("smallest", [False, True])
+@pytest.mark.parametrize("prefers_last", [False, True])
+def test_the_index_of_an_extreme_is_numpys(smallest, prefers_last):
+    rng, search = np.random.default_rng(0), np.argmin if smallest else np.argmax
+    cases = ((2, 40, 37, 21), 3), ((2, 3, 9, 50), 1), ((3, 1024), 1), ((1, 5), 0), ((300,), 0)
+    for (shape, axis), dtype in itertools.product(cases, BYTES):
+        x = random_bytes(rng, shape, dtype) | 7  # with many ties
+        expected = search(np.flip(x, axis) if prefers_last else x, axis, keepdims=True)
+        expected = shape[axis] - 1 - expected if prefers_last else expected
+        plan = partial(argmax_steps, axis=axis, smallest=smallest, prefers_last=prefers_last)
+        assert_same_bits(result_in_any_layout(rng, plan, [x], expected.shape, np.int64), expected)

@@ -7,6 +7,7 @@ Copies, lookups and maxima of 8-bit tensors work on bytes instead (bytes.pxi, ta
 
     map       an elementwise program (interpreter.pxi, functions.pxi), a copy or a lookup
     reduce    sums, maxima or moments of a run of lines (combine.pxi)
+    argmax    the index of the largest or smallest byte
     pool      means or maxima of windows, first down and then along
     resize    weighted sums of taps, first along and then down
     nearest   pixels of bytes, picked by row and column
@@ -44,6 +45,7 @@ include "interpreter.pxi"
 include "map.pxi"
 include "combine.pxi"
 include "reduce.pxi"
+include "argmax.pxi"
 include "pool.pxi"
 include "resize.pxi"
 include "nearest.pxi"
@@ -59,6 +61,10 @@ def map_job(MapJob job):
 
 
 def reduce_job(ReduceJob job):
+    return (<char*>&job)[:sizeof(job)]
+
+
+def argmax_job(ArgmaxJob job):
     return (<char*>&job)[:sizeof(job)]
 
 
@@ -88,6 +94,7 @@ REPORT = {
         "PARTIALS": PARTIALS,
         "BRANCHES": BRANCHES,
         "LEVELS": LEVELS,
+        "MOST_CANDIDATES": MOST_CANDIDATES,
         "MOST_TERMS": MOST_TERMS,
         "MOST_ROWS": MOST_ROWS,
     },
@@ -97,6 +104,7 @@ REPORT = {
 LOOPS = {
     "map": (capsule_of(map_loop), map_job),
     "reduce": (capsule_of(reduce_loop), reduce_job),
+    "argmax": (capsule_of(argmax_loop), argmax_job),
     "pool": (capsule_of(pool_loop), pool_job),
     "resize": (capsule_of(resize_loop), resize_job),
     "nearest": (capsule_of(nearest_loop), nearest_job),

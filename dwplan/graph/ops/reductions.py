@@ -11,7 +11,7 @@ import numpy as np
 
 from dwplan.graph.ops import op
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value, axis_of, integers
-from dwplan.planner.steps import normalize_steps, reduce_steps, softmax_steps
+from dwplan.planner.steps import argmax_steps, normalize_steps, reduce_steps, softmax_steps
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape, Slot
 
@@ -110,7 +110,7 @@ class ArgMax(Op):
     axis: int
     keeps_axis: bool
     prefers_last: bool
-    _search: ClassVar[Any] = staticmethod(np.argmax)
+    smallest: ClassVar[bool] = False
 
     def result_type(self, *inputs: Value) -> Type:
         return np.dtype(np.int64)
@@ -121,15 +121,26 @@ class ArgMax(Op):
 
     def evaluate(self, x: Array) -> Array:
         ordered = np.flip(x, self.axis) if self.prefers_last else x
-        index = self._search(ordered, self.axis, keepdims=self.keeps_axis)
+        search = np.argmin if self.smallest else np.argmax
+        index = search(ordered, self.axis, keepdims=self.keeps_axis)
         return np.asarray(x.shape[self.axis] - 1 - index if self.prefers_last else index, np.int64)
+
+    def lower(self, to: Emitter, x: Slot) -> None:
+        axis, y = axis_of(self.axis, x.ndim), to.result(op.order_like([x], len(to.shape)))
+        with_axis = y.reshaped((*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+        if with_axis and (
+            steps := argmax_steps(x, with_axis, axis, self.smallest, self.prefers_last)
+        ):
+            to.emit(steps)
+        else:
+            to.emit_numpy(self, [x], y)
 
     def keeps_images_apart(self, batched: Sequence[bool], x: Tensor) -> bool:
         return axis_of(self.axis, len(x.shape)) != 0
 
 
 class ArgMin(ArgMax):
-    _search = staticmethod(np.argmin)
+    smallest = True
 
 
 @dataclass(frozen=True)

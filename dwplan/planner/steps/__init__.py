@@ -11,13 +11,14 @@ Maps, pools, reductions and resizes take uint8 and int8 too, as each one says. W
 from dwplan.planner.steps.elementwise import map_steps, table_steps
 from dwplan.planner.steps.normalization import normalize_steps, softmax_steps
 from dwplan.planner.steps.pooling import pool_steps
-from dwplan.planner.steps.reduction import reduce_steps
+from dwplan.planner.steps.reduction import argmax_steps, reduce_steps
 from dwplan.planner.steps.rescaling import Rescaling
 from dwplan.planner.steps.resizing import Taps, resize_steps
 
 __all__ = [
     "Rescaling",
     "Taps",
+    "argmax_steps",
     "map_steps",
     "normalize_steps",
     "pool_steps",

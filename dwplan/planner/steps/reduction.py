@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Literal
 
-from dwplan.planner.sizes import PARTIALS
+from dwplan.planner.sizes import MOST_CANDIDATES, PARTIALS
 from dwplan.planner.steps.elementwise import map_steps, table_steps
 from dwplan.planner.steps.grid import (
     FLOAT32,
     LANES,
+    VECTOR_BYTES,
     JointAxis,
     are_bytes,
     are_floats,
@@ -69,6 +70,23 @@ def reduce_steps(
 def moments_steps(x: Slot, centre: Slot, first: Slot, second: Slot) -> list[LoopStep] | None:
     """The means of x - centre and of its square. The last three have one shape and layout."""
     return _reduced(x, (first, second, centre), "mean", Rescaling()) if are_floats(x) else None
+
+
+def argmax_steps(
+    x: Slot, y: Slot, axis: int, smallest: bool, prefers_last: bool
+) -> list[LoopStep] | None:
+    """x is 8-bit. y is int64, with x's rank and a size of 1 on that axis."""
+    axes = joint_axes((x, y.broadcast_to(x.shape)))
+    searched, count = axes.pop(axis), x.shape[axis]
+    if not are_bytes(x) or count > MOST_CANDIDATES or len(kept := in_memory_order(axes)) > 3:
+        return None
+    first, second, pixels = padded(kept, 3, (x, y))
+    axes = [first, second, searched, pixels]
+    x_layout, y_layout = layouts_of(axes, (x, x))  # the loop knows y's type
+    job = {"x": x_layout, "y": y_layout, "smallest": smallest, "prefers_last": prefers_last}
+    shape, tile = tuple([size for size, _ in axes]), share(pixels[0], 2 * TILE // count, LANES)
+    scratch = buffer_size(ceil_div(count * tile, FLOAT32.itemsize)) + VECTOR_BYTES
+    return [grid_step("argmax", job, (x, y), shape, (1, 1, count, tile), 6, scratch)]
 
 
 def _reduced(
