@@ -33,6 +33,7 @@ class GraphBuilder:
         self.origin = "a node"  # what messages call the nodes that are added next
         self._nodes: list[Node] = []
         self._inputs: list[Value] = []
+        self._reals: dict[Value, Value] = {}
         self._budget = FOLDING_BUDGET
 
     def nested(self) -> GraphBuilder:
@@ -116,7 +117,14 @@ class GraphBuilder:
         return self.elementwise(apply("multiply", own, gate), x)
 
     def cast(self, x: Value, dtype: Type) -> Value:
+        if dtype == FLOAT32 and x in self._reals:
+            return self._reals[x]
         return x if x.dtype == dtype else self.add(Cast(dtype), x)
+
+    def with_reals(self, integers: Value, reals: Value) -> Value:
+        """The integers, whose cast to float32 is then `reals`. That may leave them unused."""
+        self._reals[integers] = reals
+        return integers
 
     def quantize(
         self,
@@ -126,7 +134,7 @@ class GraphBuilder:
         dtype: DTypeLike,
         axis: int | None = None,
     ) -> Value:
-        """Real values as uint8 or int8. The scale and zero point are numbers, or run along `axis`."""
+        """As uint8 or int8. The scale and the zero point are numbers, or run along `axis`."""
         scaling, stored = Scaling.of(scale, zero_point, axis), np.dtype(dtype)
         if x.dtype.kind != "f" or stored not in QUANTIZED_TYPES:
             raise TypeError(f"only floats are quantized, to 8 bits, and not {x.dtype} to {stored}")

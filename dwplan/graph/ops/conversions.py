@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,6 +36,11 @@ class Scaling(NamedTuple):
         scales, zero_points = np.broadcast_arrays(scales.ravel(), zero_points.ravel())
         return cls(tuple(scales.tolist()), tuple(zero_points.tolist()), axis)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has one scale, and that keeps values in their order."""
+        return self.axis is None and bool(0 < self.scale < math.inf)
+
     def arrays(self, shape: Shape) -> tuple[Array, Array]:
         """The scales and the zero points, such that they broadcast against that shape."""
         scale, zero_point = np.array(self.scale, np.float32), np.array(self.zero_point, np.int64)
@@ -59,12 +65,30 @@ class Scaling(NamedTuple):
         centred = q - zero_point if zero_point.any() else q
         return np.asarray(centred.astype(np.float32) * scale)
 
+    def quantized(self, x: Expression) -> Expression:
+        """`quantize`, short of the rounding and saturation of a store.
+
+        Its scale and zero point may be operands, here and in `dequantized`.
+        """
+        steps = apply("divide", x, self.scale)
+        if self.zero_point == 0:
+            return steps
+        return apply("add", apply("round", steps), _term(self.zero_point))
+
+    def dequantized(self, q: Expression) -> Expression:
+        centred = q if self.zero_point == 0 else apply("subtract", q, _term(self.zero_point))
+        return apply("multiply", centred, self.scale)
+
+
+def _term(zero_point: int | Operand) -> Expression:
+    return zero_point if isinstance(zero_point, Operand) else float(zero_point)
+
 
 @dataclass(frozen=True)
 class Conversion(Op):
     scaling: Scaling
 
-    def expression(self, x: Expression, scale: Expression, zero_point: Expression) -> Expression:
+    def expression(self, scaling: Scaling) -> Expression:
         raise NotImplementedError
 
     def result_rank(self, *inputs: Value) -> int | None:
@@ -76,15 +100,13 @@ class Conversion(Op):
         return x.shape
 
     def lower(self, to: Emitter, x: Slot) -> None:
-        (scale, zero_point, axis), operands = self.scaling, [x]
-        if axis is None:
-            expression = self.expression(Operand(0), scale, float(zero_point))
-        else:
-            expression = self.expression(*map(Operand, range(3)))
+        scaling, operands = self.scaling, [x]
+        if scaling.axis is not None:
+            scaling = Scaling(Operand(1), Operand(2))
             arrays = (each.astype(np.float32) for each in self.scaling.arrays(x.shape))
             operands += [Slot.of(each).broadcast_to(x.shape) for each in arrays]
         y = to.result(op.order_of(x))
-        if steps := map_steps(expression, operands, y):
+        if steps := map_steps(self.expression(scaling), operands, y):
             to.emit(steps)
         else:
             to.emit_numpy(self, [x], y)
@@ -103,8 +125,8 @@ class Quantize(Conversion):
     def result_type(self, *inputs: Value) -> Type:
         return self.dtype
 
-    def expression(self, x: Expression, scale: Expression, zero_point: Expression) -> Expression:
-        return apply("add", apply("round", apply("divide", x, scale)), zero_point)
+    def expression(self, scaling: Scaling) -> Expression:
+        return scaling.quantized(Operand(0))
 
     def evaluate(self, x: Array) -> Array:
         return self.scaling.quantize(x, self.dtype)
@@ -114,8 +136,8 @@ class Dequantize(Conversion):
     def result_type(self, *inputs: Value) -> Type:
         return op.FLOAT32
 
-    def expression(self, x: Expression, scale: Expression, zero_point: Expression) -> Expression:
-        return apply("multiply", apply("subtract", x, zero_point), scale)
+    def expression(self, scaling: Scaling) -> Expression:
+        return scaling.dequantized(Operand(0))
 
     def evaluate(self, q: Array) -> Array:
         return self.scaling.dequantize(q)

@@ -30,6 +30,7 @@ from dwplan.spec.caching import cached_property
 from dwplan.spec.expression import Operand, apply, terms
 from dwplan.spec.layouts import LAYOUTS
 from dwplan.spec.problem import Axis, Options, Problem, make_problem
+from dwplan.spec.quantization import Quantization
 from dwplan.spec.slots import Shape, Slot
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ _ONLY_FLOAT32 = {"log", "erf", "gelu"}  # functions whose compiled forms are no 
 class Filter:
     """One layer. Without `slides` it is fully connected, and acts on the last axis of its input."""
 
-    weights: Weights  # (outputs, inputs per group, kh, kw), in float32 or float64
+    weights: Weights  # (outputs, inputs per group, kh, kw), in float32, float64 or 8 bits
     dtype: Type  # of those
     channels: int
     out_channels: int
@@ -57,6 +58,7 @@ class Filter:
     epilogue: Elementwise | None = None  # of the activation's result, and of so many more operands:
     operands: int = 0
     stored: tuple[Stored, Constant | None] | None = None  # the weights and bias, if quantized
+    quantization: Quantization | None = None  # once a pass has made it an 8-bit layer
 
     @classmethod
     def of(
@@ -124,7 +126,7 @@ class Filter:
             (rows[-2:], columns[-2:]),
             self.padding_mode,
             self.activation,
-            None,
+            self.quantization,
         )
         shape = options.layout.from_nhwc((1, height, width, self.channels))
         return make_problem(shape, dtype, self.weights.shape, self.dtype, options)
@@ -143,6 +145,7 @@ class Filter:
         words += [f"s{step}" for step in sorted({s.stride for s in self.slides} - {1})]
         words += [f"d{step}" for step in sorted({s.dilation for s in self.slides} - {1})]
         words.append(f"{self.channels}→{self.out_channels}")
+        words += ["8-bit"] * bool(self.quantization)
         return " ".join(words if self.activation == IDENTITY else [*words, str(self.activation)])
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +27,14 @@ class Stored:
         """`move` may only rearrange or select elements."""
         shape, parts = self.shape, (self.real, self.integers, self.scale, self.zero_point)
         return Stored(*(move(part) if part.shape == shape else part for part in parts))
+
+    def scaled(self, factors: Array) -> Stored:
+        """Times one factor, or one for each index of the first axis."""
+        if (factors == 1).all():
+            return self
+        factors = factors.astype(np.float32).reshape(-1, *[1] * (self.ndim - 1))
+        scale = np.broadcast_to(self.scale * factors, self.shape)
+        return replace(self, real=self.real * factors, scale=scale)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -23,6 +23,7 @@ from dwplan.runtime.program import Context, Program
 from dwplan.runtime.steps import LayersStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.caching import cached_property
+from dwplan.spec.quantization import Quantization
 from dwplan.spec.slots import Shape, Slot
 from dwplan.spec.transposed import TransposedAxis, outputs_first
 
@@ -160,6 +161,8 @@ class TransposedConvolution(Op):
             layer = replace(
                 self.layer, weights=weights, out_channels=weights.shape[0], slides=slides
             )
+            if layer.quantization:
+                layer = replace(layer, quantization=_quantization_of(phase, layer.quantization))
             self._filters[key] = layer if phase.has_taps else replace(layer, channels=1, groups=1)
         return self._filters[key]
 
@@ -191,6 +194,12 @@ class _Title(NamedTuple):
 
     def __str__(self) -> str:
         return f"transposed {self.stage}: {self.phase.name(len(self.stage.layer.slides))}"
+
+
+def _quantization_of(phase: Phase, whole: Quantization) -> Quantization:
+    count = phase.columns.stacked
+    scale, zero_point = (each * count if type(each) is tuple else each for each in whole.weights)
+    return replace(whole, weights=(scale, zero_point if phase.has_taps else 0))
 
 
 def _slide(phase: AxisPhase) -> Slide:

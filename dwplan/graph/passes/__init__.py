@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
+from dwplan.graph.ops.conversions import Conversion
 from dwplan.graph.passes.chains import link_chains
 from dwplan.graph.passes.dilation import recognise_dilation
 from dwplan.graph.passes.expressions import fuse_elementwise
-from dwplan.graph.passes.folding import absorb_padding, fold_into_filters
+from dwplan.graph.passes.folding import LAYERS, absorb_padding, filter_of, fold_into_filters
 from dwplan.graph.passes.gates import absorb_gates
 from dwplan.graph.passes.heads import stack_heads
 from dwplan.graph.passes.upsampling import defer_upsampling
-from dwplan.graph.values import Graph
+from dwplan.graph.values import Graph, Node
 
-PASSES = (
-    recognise_dilation,
-    absorb_padding,
-    defer_upsampling,
-    fuse_elementwise,
-    fold_into_filters,
-    stack_heads,
-    link_chains,
-    absorb_gates,
-)
+_MOVES = recognise_dilation, absorb_padding
+_ARITHMETIC = fuse_elementwise, fold_into_filters
+_LAYERS = stack_heads, link_chains, absorb_gates
+PASSES = *_MOVES, defer_upsampling, *_ARITHMETIC, *_LAYERS
 
 
 def optimise(graph: Graph) -> Graph:
-    for rewrite in PASSES:
+    for rewrite in _quantized_passes() if any(map(_is_quantized, graph.nodes)) else PASSES:
         graph = rewrite(graph)
     return graph
+
+
+def _is_quantized(node: Node) -> bool:
+    kind = type(node.op)
+    return bool(filter_of(node).stored) if kind in LAYERS else Conversion in kind.__bases__
+
+
+def _quantized_passes() -> Sequence[Callable[[Graph], Graph]]:
+    from dwplan.graph.passes import quantized  # which float models need not import
+
+    return (
+        *_MOVES,
+        defer_upsampling,
+        quantized.dequantize_late,
+        quantized.quantize_early,
+        quantized.tabulate,
+        *_ARITHMETIC,
+        quantized.absorb_conversions,
+        *_MOVES,  # again, for those that conversions kept from their layers
+        *_LAYERS,
+    )

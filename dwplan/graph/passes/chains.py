@@ -44,6 +44,7 @@ def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
     if isinstance(follower.op, Elementwise):
         values = (*follower.inputs, follower.output)
         is_one_type = all(value.dtype == node.output.dtype for value in values)
+        is_one_type &= node.output.dtype.kind == "f"
         return isinstance(node.op, (Convolution, TransposedConvolution)) and is_one_type
     layer = links.get(node, node) if isinstance(node.op, Elementwise) else node
     if isinstance(layer.op, Convolution) and isinstance(follower.op, Pool):

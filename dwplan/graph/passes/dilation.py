@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dwplan.graph.ops.batch_blocks import BatchToSpace, SpaceToBatch
-from dwplan.graph.ops.convolution import Convolution
+from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.movement import DepthToSpace, Pad, SpaceToDepth
 from dwplan.graph.ops.op import Value, integers
@@ -78,7 +78,7 @@ class _Matcher:
             return [node]
         self._undone.update(moves)
 
-        x, pads = self._unpadded(source.image)
+        x, pads = self._unpadded(source.image, layer)
         pads += np.array([slide[3:5] for slide in layer.slides]) * np.c_[[*source.block]]
         cropped = self._after(result._replace(value=moves[-1].output))
         crop = self._readers.get(cropped.value)
@@ -155,10 +155,10 @@ class _Matcher:
         fits = [*split[:2], *split[3:]] == [*source.block, *sizes, channels]
         return [node, turn] if fits and 0 not in _reshapes_to(join)[1:] else []
 
-    def _unpadded(self, image: _Image) -> tuple[_Image, Array]:
+    def _unpadded(self, image: _Image, layer: Filter) -> tuple[_Image, Array]:
         """Also the zeros before and after its rows, and its columns."""
         (_, axes), node = self._before(image)
-        if node and node.op == Pad("constant") and (pads := zero_padding(node, axes)):
+        if node and node.op == Pad("constant") and (pads := zero_padding(node, axes, layer)):
             return _Image(node.inputs[0], axes), np.array(pads)
         return image, np.zeros((2, 2), int)
 

@@ -118,11 +118,11 @@ def _joined(
 
 
 def _fits(node: Node) -> bool:
-    return len(node.inputs) <= MOST_INPUTS and _is_compiled(expression_of(node))
+    return len(node.inputs) <= MOST_INPUTS and is_compiled(expression_of(node))
 
 
 @remembered
-def _is_compiled(expression: Expression) -> bool:
+def is_compiled(expression: Expression) -> bool:
     """Whether one compiled loop can run it."""
     functions = [term.function for term in terms(expression)]
     return len(functions) <= _MOST_TERMS and all(

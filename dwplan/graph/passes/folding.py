@@ -20,6 +20,8 @@ from dwplan.spec.activation import Activation
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Apply, Expression, Operand, terms
 
+LAYERS = Convolution, TransposedConvolution
+
 
 def absorb_padding(graph: Graph) -> Graph:
     pads = {node.output: node for node in graph.nodes if node.op == Pad("constant")}
@@ -31,13 +33,14 @@ def absorb_padding(graph: Graph) -> Graph:
     )
 
 
-def zero_padding(pad: Node, axes: Sequence[int]) -> list[tuple[int, int]]:
+def zero_padding(pad: Node, axes: Sequence[int], layer: Filter) -> list[tuple[int, int]]:
     """The widths for each spatial axis of a Pad that a layer can absorb, or else nothing.
 
     `axes` are where the layer's batch, channels and spatial axes are in the padded tensor.
     """
     value, pads, listed = (each.data for each in pad.inputs[1:])
-    if value is None or pads is None or listed is None or value.size != 1 or value.any():
+    zero = layer.quantization.input[1] if layer.quantization else 0
+    if value is None or pads is None or listed is None or value.size != 1 or value.item() != zero:
         return []
     try:
         widths = Pad.widths(len(axes), pads, listed)
@@ -51,7 +54,7 @@ def _with_padding(node: Node, pad: Node) -> Node:
     layer = filter_of(node)
     if not layer.slides or layer.padding_mode != "zeros" or any(s.same for s in layer.slides):
         return node
-    if not (widths := zero_padding(pad, range(len(layer.slides) + 2))):
+    if not (widths := zero_padding(pad, range(len(layer.slides) + 2), layer)):
         return node
     slides = tuple(
         slide._replace(before=slide.before + before, after=slide.after + after)
@@ -68,7 +71,7 @@ def filter_of(node: Node) -> Filter:
     return node.op.filters[0]
 
 
-def _with_filter(node: Node, layer: Filter) -> Op:
+def with_filter(node: Node, layer: Filter) -> Op:
     if isinstance(node.op, TransposedConvolution):
         return replace(node.op, layer=layer)
     return Convolution((layer,))
@@ -80,14 +83,14 @@ def fold_into_filters(graph: Graph) -> Graph:
     changed: dict[Node, Node | None] = {}
     for node in graph.nodes:
         reader = sole_readers.get(node.output)
-        if not isinstance(node.op, (Convolution, TransposedConvolution)) or not reader:
+        if not isinstance(node.op, LAYERS) or not reader or node.output.dtype.kind != "f":
             continue
         latest = changed.get(reader) or reader  # another layer may have taken its own part
         if isinstance(latest.op, Elementwise) and latest.output.dtype == node.output.dtype:
             own = Operand(latest.inputs.index(node.output))
             layer, rest = _fold(filter_of(node), expression_of(latest), own, latest.inputs)
             output = latest.output if rest == own else node.output
-            changed[node] = replace(node, op=_with_filter(node, layer), output=output)
+            changed[node] = replace(node, op=with_filter(node, layer), output=output)
             changed[reader] = None if rest == own else expression_node(latest, rest, latest.inputs)
     return graph.with_nodes(filter(None, (changed.get(node, node) for node in graph.nodes)))
 
@@ -175,4 +178,7 @@ def _then_affine(layer: Filter, scale: Array, shift: Array) -> Filter | None:
         weights = weights * scale.astype(weights.dtype).reshape(-1, 1, 1, 1)
     if not np.abs(bias).max() < limits.max:
         return None
-    return replace(layer, weights=Weights(weights, bias.astype(weights.dtype)))
+    bias, stored = bias.astype(weights.dtype), layer.stored
+    if stored:  # the integers stay, and only their scales change
+        stored = stored[0].scaled(scale), bias
+    return replace(layer, weights=Weights(weights, bias), stored=stored)

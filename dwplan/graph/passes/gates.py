@@ -28,6 +28,7 @@ def absorb_gates(graph: Graph) -> Graph:
             gates.add(node.output)
         reader = sole_readers.get(node.output)
         is_product = isinstance(node.op, Elementwise) and node.op.expression in _PRODUCTS
+        is_product &= node.output.dtype.kind == "f"
         if not (is_product and reader and isinstance(reader.op, Convolution)):
             continue
         x, gate = node.inputs if node.inputs[1] in gates else node.inputs[::-1]

@@ -17,6 +17,7 @@ from dwplan.graph.ops.views import Slice
 from dwplan.graph.passes.folding import filter_of
 from dwplan.graph.values import Graph, Node
 from dwplan.plans.weights import Weights
+from dwplan.spec.quantization import Quantization
 
 _WIDEST_VECTOR = 16  # floats; a layer with fewer output channels leaves lanes idle
 
@@ -49,7 +50,8 @@ def stack_heads(graph: Graph) -> Graph:
 
 
 def _manner(layer: Filter) -> Hashable:
-    return layer.slides, layer.padding_mode, layer.activation, layer.dtype
+    ports = layer.quantization and (layer.quantization.input, layer.quantization.output)
+    return layer.slides, layer.padding_mode, layer.activation, layer.dtype, ports
 
 
 def _depthwise_followers(heads: list[Node], sole_readers: Mapping[Value, Node]) -> list[Node]:
@@ -70,7 +72,7 @@ def _stack(nodes: list[Node], source: Value, groups: int) -> Node:
     weights = np.concatenate([layer.weights.values for layer in layers])
     bias = np.concatenate(
         [
-            np.zeros(layer.out_channels, layer.dtype)
+            np.zeros(layer.out_channels, np.int32 if layer.quantization else layer.dtype)
             if layer.weights.bias is None
             else layer.weights.bias
             for layer in layers
@@ -82,5 +84,18 @@ def _stack(nodes: list[Node], source: Value, groups: int) -> Node:
         channels=weights.shape[1] * groups,
         out_channels=len(weights),
         groups=groups,
+        quantization=_stacked_quantization(layers),
     )
     return Node(Convolution((stacked,)), (source,), replace(nodes[0].output), nodes[0].origin)
+
+
+def _stacked_quantization(layers: list[Filter]) -> Quantization | None:
+    if not (first := layers[0].quantization):
+        return None
+    pairs = [
+        [np.broadcast_to(each, layer.out_channels) for each in layer.quantization.weights]
+        for layer in layers
+        if layer.quantization
+    ]
+    scales, zero_points = map(np.concatenate, zip(*pairs, strict=True))
+    return replace(first, weights=(scales, zero_points))

@@ -7,7 +7,9 @@ values that an attribute may take.
 
 from dwplan.onnx.operators import (  # noqa: F401
     elementwise,
+    integer,
     layers,
+    quantized,
     recurrent,
     reductions,
     selection,

@@ -14,6 +14,9 @@ from dwplan.graph.ops.slides import Slide
 from dwplan.graph.ops.transposed import ComputedTransposedConvolution
 from dwplan.onnx.operators.elementwise import times
 from dwplan.onnx.operators.table import OPERATORS, AutoPad, Sizes, ints, translates
+from dwplan.spec.quantization import QUANTIZED_TYPES
+
+_NEARLY_HALF = 0.5 - 2**-12  # so that a whole number which was summed a little short stays whole
 
 
 def slides_of(
@@ -63,7 +66,7 @@ def add_layer(
 ) -> Value:
     """Constant weights become part of the op."""
     given = [weights] if bias is None else [weights, bias]
-    arrays = [value.data for value in given if value.data is not None]
+    arrays = [g.weights(value) for value in given if value.data is not None]
     if len(arrays) < len(given):
         return g.add(layer, x, *given)
     one_type([x, *given])
@@ -113,7 +116,8 @@ def _matmul(g: GraphBuilder, a: Value, b: Value, *, _transposed: bool = False) -
     matrix = b.data
     if matrix is None or matrix.ndim != 2 or one_type([a, b]).kind != "f" or not matrix.size:
         return g.add(MatMul(), a, g.add(views.Transpose(), b) if _transposed else b)
-    return g.convolve(a, Filter.of(matrix if _transposed else matrix.T, None))
+    weights = g.weights(b)
+    return g.convolve(a, Filter.of(weights if _transposed else weights.T, None))
 
 
 @translates("Gemm")
@@ -131,6 +135,11 @@ def _gemm(
     if transA:  # exporters give `a` any rank, and then mean only its last two axes
         *stack, rows, columns = range(a.rank or 2) if a.rank != 1 else (0, 0)
         a = a if a.rank == 1 else g.add(views.Transpose((*stack, columns, rows)), a)
+    if b.stored is not None and c and c.stored is not None and alpha == beta == 1:
+        weights = b.stored if transB else b.stored.T
+        if weights.ndim == 2 and c.shape in (weights.shape[:1], (1, len(weights))):
+            one_type([a, b, c])
+            return g.convolve(a, Filter.of(weights, c.stored.ravel()))  # an int32 bias stays exact
     y = _matmul(g, a, b, _transposed=bool(transB))
     assert isinstance(y, Value)
     if c is None or not beta:
@@ -204,4 +213,9 @@ def _resize(
         cubic_coeff_a,
         bool(exclude_outside),
     )
-    return g.add(op, x, ints(g, scales), ints(g, sizes))
+    if mode != "linear" or antialias or x.dtype not in QUANTIZED_TYPES:
+        return g.add(op, x, ints(g, scales), ints(g, sizes))
+    # ONNX names no rounding for integers. ONNX Runtime, whose quantizer writes these, truncates.
+    y = g.add(op, g.dequantize(x, 1, 0), ints(g, scales), ints(g, sizes))
+    half = _NEARLY_HALF if x.dtype.kind == "u" else g.clamp(y, -_NEARLY_HALF, _NEARLY_HALF)
+    return g.quantize(g.apply("subtract", y, half), 1, 0, x.dtype)

@@ -1,0 +1,130 @@
+"""Move elements while they are 8-bit. Conversions keep the order of values, so no bit changes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from dwplan.graph.ops.batch_blocks import BatchBlocks
+from dwplan.graph.ops.conversions import Conversion, Dequantize, Quantize, Scaling
+from dwplan.graph.ops.indexing import Gather
+from dwplan.graph.ops.movement import Blocks, Concat, Pad, ShapeOf, Tile
+from dwplan.graph.ops.op import Type, Value
+from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.reductions import Reduce
+from dwplan.graph.ops.resize import Resize
+from dwplan.graph.ops.views import Expand, View
+from dwplan.graph.values import Graph, Node
+
+
+def is_per_tensor(node: Node, kind: type[Conversion]) -> bool:
+    """Whether it is such a conversion between float32 and 8 bits, with one usable scale."""
+    if not isinstance(node.op, kind) or not node.op.scaling.is_plain:
+        return False
+    return sorted(value.dtype.itemsize for value in (*node.inputs, node.output)) == [1, 4]
+
+
+def scaling_of(node: Node) -> Scaling:
+    assert isinstance(node.op, Conversion)
+    return node.op.scaling
+
+
+def _moved(node: Node) -> int:
+    """How many of its first inputs hold the elements that its result is picked from, if it is."""
+    match node.op:
+        case Concat():
+            return len(node.inputs)
+        case Pad():
+            return 2
+        case Expand():  # a conversion after it would visit each repeat
+            return 0
+        case View() | Blocks() | BatchBlocks() | Tile() | Gather():
+            return 1
+        case Pool(kind="max") | Resize(method="nearest") | Reduce(function="max" | "min"):
+            return 1
+    return 0
+
+
+def _quantized_constant(x: Value, scaling: Scaling, dtype: Type) -> Value:
+    assert x.data is not None
+    return Value(dtype, x.shape, data=scaling.quantize(x.data, dtype))
+
+
+def dequantize_late(graph: Graph) -> Graph:
+    """Equal conversions of one value also become one."""
+    nodes: list[Node] = []
+    makers: dict[Value, Node] = {}  # of dequantized values
+    firsts: dict[object, Value] = {}
+    same: dict[Value, Value] = {}
+    for node in graph.nodes:
+        if not same.keys().isdisjoint(node.inputs):
+            node = replace(node, inputs=tuple(same.get(value, value) for value in node.inputs))
+        if isinstance(node.op, Conversion):
+            same[node.output] = firsts.setdefault((node.op, node.inputs), node.output)
+        elif isinstance(node.op, ShapeOf) and node.inputs[0] in makers:
+            node = replace(node, inputs=makers[node.inputs[0]].inputs)
+        elif (count := _moved(node)) and (found := _stored_forms(node.inputs[:count], makers)):
+            maker, stored = found
+            moved = Value(stored[0].dtype, node.output.shape)
+            nodes.append(replace(node, inputs=(*stored, *node.inputs[count:]), output=moved))
+            node = replace(maker, inputs=(moved,), output=node.output)
+        if is_per_tensor(node, Dequantize):
+            makers[node.output] = node
+        nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def _stored_forms(
+    values: tuple[Value, ...], makers: dict[Value, Node]
+) -> tuple[Node, list[Value]] | None:
+    """A Dequantize, and 8-bit values of which it makes exactly these."""
+    if not (first := next(filter(None, map(makers.get, values)), None)):
+        return None
+    scaling, dtype, forms = scaling_of(first), first.inputs[0].dtype, []
+    for value in values:
+        if value.data is not None:
+            form = _quantized_constant(value, scaling, dtype)
+            assert form.data is not None
+            is_exact = bool((scaling.dequantize(form.data) == value.data).all())
+        else:
+            maker = makers.get(value)
+            form = maker.inputs[0] if maker else value
+            is_exact = bool(maker and (maker.op, form.dtype) == (first.op, dtype))
+        if not is_exact:
+            return None
+        forms.append(form)
+    return first, forms
+
+
+def quantize_early(graph: Graph) -> Graph:
+    """A Quantize moves up past each op whose result nothing else reads."""
+    readers = graph.sole_readers()
+    waiting: dict[Value, Node] = {}  # the Quantize of each, which goes after its maker
+    nodes: list[Node] = []  # the last first
+
+    def defer(quantize: Node) -> None:
+        if quantize.inputs[0] in readers:
+            waiting[quantize.inputs[0]] = quantize
+        else:
+            nodes.append(quantize)
+
+    for node in reversed(graph.nodes):
+        quantize = waiting.pop(node.output, None)
+        if quantize and (count := _moved(node)):
+            scaling, dtype = scaling_of(quantize), quantize.output.dtype
+            stored = [
+                Value(dtype, x.shape) if x.data is None else _quantized_constant(x, scaling, dtype)
+                for x in node.inputs[:count]
+            ]
+            inputs = (*stored, *node.inputs[count:])
+            nodes.append(replace(node, inputs=inputs, output=quantize.output))
+            for x, q in zip(node.inputs, stored, strict=False):
+                if q.data is None:
+                    defer(replace(quantize, inputs=(x,), output=q))
+            continue
+        if quantize:
+            nodes.append(quantize)
+        if is_per_tensor(node, Quantize):
+            defer(node)
+        else:
+            nodes.append(node)
+    return graph.with_nodes([*waiting.values(), *reversed(nodes)])
