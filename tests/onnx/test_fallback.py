@@ -118,12 +118,12 @@ def test_non_max_suppression(has_centres, limits):
     assert runners(agrees(proto, {"x": (scores := random(2, 3, 60).round())}), scores) == {"NumPy"}
 
 
-def test_a_quantized_1d_convolution_with_a_scale_for_each_channel_is_refused():
-    net, unit = Builder((1, 2, 5)), (np.float32(1), np.uint8(0))
-    weights = np.ones((2, 2, 1), np.uint8), np.float32([1, 2]), np.uint8([0, 0])
+def test_a_quantized_3d_convolution_with_a_scale_for_each_channel_is_refused():
+    net, unit = Builder((1, 2, 5, 1, 1)), (np.float32(1), np.uint8(0))
+    weights = np.ones((2, 2, 1, 1, 1), np.uint8), np.float32([1, 2]), np.uint8([0, 0])
     proto = net.model(net.QLinearConv(net.QuantizeLinear("x", *unit), *unit, *weights, *unit))
     with pytest.raises(UnsupportedModelError, match="a scale for each channel"):
-        load(proto).run(random(1, 2, 5))
+        load(proto).run(random(1, 2, 5, 1, 1))
 
 
 @pytest.mark.parametrize("count", ["n", "4"])

@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from dwplan.graph.ops import op
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
-from dwplan.planner.steps import map_steps
+from dwplan.planner.steps import Rescaling, map_steps
 from dwplan.spec.arguments import Array
-from dwplan.spec.expression import Expression, Operand, apply
+from dwplan.spec.expression import Expression, Operand, dequantized, quantized
+from dwplan.spec.quantization import QUANTIZED_TYPES
 from dwplan.spec.slots import Shape, Slot
 
 
@@ -65,30 +66,29 @@ class Scaling(NamedTuple):
         centred = q - zero_point if zero_point.any() else q
         return np.asarray(centred.astype(np.float32) * scale)
 
-    def quantized(self, x: Expression) -> Expression:
-        """`quantize`, short of the rounding and saturation of a store.
-
-        Its scale and zero point may be operands, here and in `dequantized`.
-        """
-        steps = apply("divide", x, self.scale)
-        if self.zero_point == 0:
-            return steps
-        return apply("add", apply("round", steps), _term(self.zero_point))
-
-    def dequantized(self, q: Expression) -> Expression:
-        centred = q if self.zero_point == 0 else apply("subtract", q, _term(self.zero_point))
-        return apply("multiply", centred, self.scale)
+    @property
+    def numbers(self) -> tuple[float, float]:
+        """Its one scale and zero point, for an expression."""
+        return self.scale, float(self.zero_point)
 
 
-def _term(zero_point: int | Operand) -> Expression:
-    return zero_point if isinstance(zero_point, Operand) else float(zero_point)
+def through_reals(real_op: Op, rescaling: Rescaling, q: Array, *parameters: Array) -> Array:
+    """The reference for an op between 8-bit tensors of one type."""
+    x_scale, x_zero, y_scale, y_zero = rescaling
+    y = real_op.evaluate((q.astype(np.float32) - x_zero) * np.float32(x_scale), *parameters)
+    return Scaling(y_scale, y_zero).quantize(y, q.dtype)
+
+
+def rescaling_of(x: Slot, given: Rescaling | None, picks: bool) -> Rescaling | None:
+    """For the steps. An op that only `picks` elements can take bytes that have no scale."""
+    return given or (Rescaling() if picks and x.dtype in QUANTIZED_TYPES else None)
 
 
 @dataclass(frozen=True)
 class Conversion(Op):
     scaling: Scaling
 
-    def expression(self, scaling: Scaling) -> Expression:
+    def expression(self, scale: Expression, zero_point: Expression) -> Expression:
         raise NotImplementedError
 
     def result_rank(self, *inputs: Value) -> int | None:
@@ -100,13 +100,15 @@ class Conversion(Op):
         return x.shape
 
     def lower(self, to: Emitter, x: Slot) -> None:
-        scaling, operands = self.scaling, [x]
-        if scaling.axis is not None:
-            scaling = Scaling(Operand(1), Operand(2))
+        operands = [x]
+        if self.scaling.axis is None:
+            expression = self.expression(*self.scaling.numbers)
+        else:
+            expression = self.expression(Operand(1), Operand(2))
             arrays = (each.astype(np.float32) for each in self.scaling.arrays(x.shape))
             operands += [Slot.of(each).broadcast_to(x.shape) for each in arrays]
         y = to.result(op.order_of(x))
-        if steps := map_steps(self.expression(scaling), operands, y):
+        if steps := map_steps(expression, operands, y):
             to.emit(steps)
         else:
             to.emit_numpy(self, [x], y)
@@ -125,8 +127,8 @@ class Quantize(Conversion):
     def result_type(self, *inputs: Value) -> Type:
         return self.dtype
 
-    def expression(self, scaling: Scaling) -> Expression:
-        return scaling.quantized(Operand(0))
+    def expression(self, scale: Expression, zero_point: Expression) -> Expression:
+        return quantized(Operand(0), scale, zero_point)
 
     def evaluate(self, x: Array) -> Array:
         return self.scaling.quantize(x, self.dtype)
@@ -136,8 +138,8 @@ class Dequantize(Conversion):
     def result_type(self, *inputs: Value) -> Type:
         return op.FLOAT32
 
-    def expression(self, scaling: Scaling) -> Expression:
-        return scaling.dequantized(Operand(0))
+    def expression(self, scale: Expression, zero_point: Expression) -> Expression:
+        return dequantized(Operand(0), scale, zero_point)
 
     def evaluate(self, q: Array) -> Array:
         return self.scaling.dequantize(q)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
+from dwplan.graph.ops.conversions import rescaling_of, through_reals
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
 from dwplan.graph.ops.slides import Slide, misfit
 from dwplan.planner.schedule import Pooling
-from dwplan.planner.steps import pool_steps
+from dwplan.planner.steps import Rescaling, pool_steps
 from dwplan.planner.steps.step import LoopStep
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Axis
@@ -30,6 +31,7 @@ class Pool(Op):
     kind: Literal["max", "mean", "mean_with_padding"]
     slides: tuple[Slide, ...]
     rounds_up: bool = False  # a last window that overhangs gives an output too
+    rescaling: Rescaling | None = None  # between 8-bit tensors
 
     def _axes(self, shape: Shape) -> list[Axis]:
         if len(shape) != len(self.slides) + 2:
@@ -61,6 +63,8 @@ class Pool(Op):
         return super().work(shape, *operands) * sum(slide.kernel for slide in self.slides)
 
     def evaluate(self, x: Array) -> Array:
+        if self.rescaling:
+            return through_reals(replace(self, rescaling=None), self.rescaling, x)
         for index, axis in enumerate(self._axes(x.shape), start=2):
             x = self._along_last_axis(x.swapaxes(index, -1), axis).swapaxes(index, -1)
         return x
@@ -95,11 +99,15 @@ class Pool(Op):
         y, axes, steps = to.result(op.channels_last(x.ndim)), self._axes(x.shape), None
         if len(axes) in (1, 2):
             rows, columns = [Axis(1), *axes][-2:]
-            steps = pool_steps(op.as_images(x), op.as_images(y), rows, columns, self.kind)
+            steps = self._steps(op.as_images(x), op.as_images(y), rows, columns)
         if steps:
             to.emit(steps, self)
         else:
             to.emit_numpy(self, [x], y)
+
+    def _steps(self, x: Slot, y: Slot, rows: Axis, columns: Axis) -> list[LoopStep] | None:
+        rescaling = rescaling_of(x, self.rescaling, self.kind == "max")
+        return pool_steps(x, y, rows, columns, self.kind, rescaling)
 
     @property
     def suits_bands(self) -> bool:
@@ -124,7 +132,7 @@ class Pool(Op):
         images = [op.as_images(each) for each in (x, y)]
         source, target = (each._replace(shape=(1, *each.shape[1:])) for each in images)
         rows, columns = self._axes(x.shape)
-        steps = pool_steps(source, target, rows, columns, self.kind)
+        steps = self._steps(source, target, rows, columns)
         assert steps and len(steps) == 1  # as for any small window with several outputs
         return steps[0]
 

@@ -11,7 +11,8 @@ import numpy as np
 from dwplan.graph.ops import op
 from dwplan.graph.ops.conversions import Scaling
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
-from dwplan.planner.steps import map_steps
+from dwplan.planner.steps import map_steps, table_steps
+from dwplan.planner.steps.rescaling import EVERY_BYTE
 from dwplan.spec import expression
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Expression
@@ -22,7 +23,7 @@ _AS_THEY_ARE = Scaling(1.0, 0)
 
 def every_value(dtype: Type) -> Array:
     """Of an 8-bit type, in the order of their bytes, which is that of a table."""
-    return np.arange(256, dtype=np.uint8).view(dtype)
+    return EVERY_BYTE.view(dtype)
 
 
 class EachElement(Op):
@@ -50,6 +51,13 @@ class Lookup(EachElement):
 
     def evaluate(self, q: Array) -> Any:
         return self.table[q.view(np.uint8)]
+
+    def lower(self, to: Emitter, q: Slot) -> None:
+        y = to.result(op.order_of(q))
+        if steps := table_steps(self.table, q, y):
+            to.emit(steps)
+        else:
+            to.emit_numpy(self, [q], y)
 
     def __str__(self) -> str:
         return "table"

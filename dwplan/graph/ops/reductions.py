@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dwplan.graph.ops import op
+from dwplan.graph.ops.conversions import rescaling_of, through_reals
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value, axis_of, integers
-from dwplan.planner.steps import argmax_steps, normalize_steps, reduce_steps, softmax_steps
+from dwplan.planner.steps import (
+    Rescaling,
+    argmax_steps,
+    normalize_steps,
+    reduce_steps,
+    softmax_steps,
+)
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape, Slot
 
@@ -63,6 +70,7 @@ class Reduce(Op):
     function: Function
     keeps_axes: bool = True
     default: Literal["all", "none", "pixels"] = "all"
+    rescaling: Rescaling | None = None  # between 8-bit tensors
     parameters = slice(1, None)
 
     def _axes(self, shape: Shape, listed: Array) -> tuple[int, ...]:
@@ -82,6 +90,8 @@ class Reduce(Op):
         return tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
 
     def evaluate(self, x: Array, listed: Array) -> Array:
+        if self.rescaling:
+            return through_reals(replace(self, rescaling=None), self.rescaling, x, listed)
         axes = self._axes(x.shape, listed)
         y = _reduced(self.function, x, axes) if axes else x
         return np.asarray(y).astype(x.dtype).reshape(self.shape(x, listed))
@@ -89,10 +99,11 @@ class Reduce(Op):
     def lower(self, to: Emitter, x: Slot, listed: Array) -> None:
         axes, y = self._axes(x.shape, listed), to.result(op.order_like([x], len(to.shape)))
         with_axes = y.reshaped(tuple(1 if a in axes else size for a, size in enumerate(x.shape)))
+        rescaling = rescaling_of(x, self.rescaling, self.function in ("max", "min"))
         if (
             with_axes
             and self.function != "product"
-            and (steps := reduce_steps(x, with_axes, self.function))
+            and (steps := reduce_steps(x, with_axes, self.function, rescaling))
         ):
             to.emit(steps)
         else:

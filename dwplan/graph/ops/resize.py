@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
@@ -13,8 +13,9 @@ import numpy as np
 
 from dwplan.graph.errors import UnsupportedModelError
 from dwplan.graph.ops import op
+from dwplan.graph.ops.conversions import rescaling_of, through_reals
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value, axis_of, integers
-from dwplan.planner.steps import Taps, resize_steps
+from dwplan.planner.steps import Rescaling, Taps, resize_steps
 from dwplan.spec.arguments import Array
 from dwplan.spec.slots import Shape, Slot
 
@@ -56,6 +57,7 @@ class Resize(Op):
     antialias: bool = False
     cubic_slope: float = -0.75  # the parameter of Keys's cubic
     excludes_outside: bool = False
+    rescaling: Rescaling | None = None  # between 8-bit tensors
 
     parameters = slice(1, None)
     states_shape = True
@@ -88,7 +90,7 @@ class Resize(Op):
         }
 
     def result_type(self, *inputs: Value) -> Type:
-        if self.method != "nearest" and inputs[0].dtype.kind != "f":
+        if self.method != "nearest" and inputs[0].dtype.kind != "f" and not self.rescaling:
             raise UnsupportedModelError(f"only floats can be interpolated, not {inputs[0].dtype}")
         return inputs[0].dtype
 
@@ -102,6 +104,8 @@ class Resize(Op):
         return tuple(shape)
 
     def evaluate(self, x: Array, scales: Array, sizes: Array) -> Array:
+        if self.rescaling:
+            return through_reals(replace(self, rescaling=None), self.rescaling, x, scales, sizes)
         scalings = self._scalings(x.shape, scales, sizes).items()
         # Axes that shrink go first, so that nothing between is larger than both ends.
         for axis, scaling in sorted(scalings, key=lambda pair: pair[1].new_size > pair[1].size):
@@ -124,7 +128,8 @@ class Resize(Op):
                 scalings.get(a) or _Scaling(x.shape[a], x.shape[a]) for a in range(2, x.ndim)
             ]
             rows, columns = (_taps(self, s, op.FLOAT32) for s in [_Scaling(1, 1), *spatial][-2:])
-            steps = resize_steps(op.as_images(x), op.as_images(y), rows, columns)
+            rescaling = rescaling_of(x, self.rescaling, self.method == "nearest")
+            steps = resize_steps(op.as_images(x), op.as_images(y), rows, columns, rescaling)
         if steps:
             to.emit(steps)
         else:

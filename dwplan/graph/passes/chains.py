@@ -49,7 +49,7 @@ def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
     layer = links.get(node, node) if isinstance(node.op, Elementwise) else node
     if isinstance(layer.op, Convolution) and isinstance(follower.op, Pool):
         is_2d = len(filter_of(layer).slides) == 2
-        return is_2d and follower.op.suits_bands and node.output.dtype in (op.FLOAT16, op.FLOAT32)
+        return is_2d and follower.op.suits_bands and node.output.dtype.itemsize <= 4
     if not (isinstance(layer.op, Convolution) and isinstance(follower.op, Convolution)):
         return False
     return len(filter_of(layer).slides) == len(filter_of(follower).slides)

@@ -60,7 +60,7 @@ def _is_pointwise(node: Node) -> bool:
 
 
 def _is_resize(node: Node) -> bool:
-    if not isinstance(op := node.op, Resize) or op.aspect_ratio != "stretch":
+    if not isinstance(op := node.op, Resize) or op.aspect_ratio != "stretch" or op.rescaling:
         return False
     # A scale near 1 would mix the channels without changing their number.
     scales = node.inputs[1].data

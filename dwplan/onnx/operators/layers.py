@@ -1,6 +1,7 @@
 """Convolutions, matrix products, pooling and resizing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from dwplan.graph.builder import GraphBuilder
@@ -14,6 +15,7 @@ from dwplan.graph.ops.slides import Slide
 from dwplan.graph.ops.transposed import ComputedTransposedConvolution
 from dwplan.onnx.operators.elementwise import times
 from dwplan.onnx.operators.table import OPERATORS, AutoPad, Sizes, ints, translates
+from dwplan.planner.steps import Rescaling
 from dwplan.spec.quantization import QUANTIZED_TYPES
 
 _NEARLY_HALF = 0.5 - 2**-12  # so that a whole number which was summed a little short stays whole
@@ -213,9 +215,13 @@ def _resize(
         cubic_coeff_a,
         bool(exclude_outside),
     )
+    parameters = ints(g, scales), ints(g, sizes)
     if mode != "linear" or antialias or x.dtype not in QUANTIZED_TYPES:
-        return g.add(op, x, ints(g, scales), ints(g, sizes))
+        return g.add(op, x, *parameters)
     # ONNX names no rounding for integers. ONNX Runtime, whose quantizer writes these, truncates.
-    y = g.add(op, g.dequantize(x, 1, 0), ints(g, scales), ints(g, sizes))
-    half = _NEARLY_HALF if x.dtype.kind == "u" else g.clamp(y, -_NEARLY_HALF, _NEARLY_HALF)
-    return g.quantize(g.apply("subtract", y, half), 1, 0, x.dtype)
+    if x.dtype.kind == "u":
+        return g.add(replace(op, rescaling=Rescaling(x_zero=_NEARLY_HALF)), x, *parameters)
+    y = g.add(op, g.dequantize(x, 1, 0), *parameters)
+    return g.quantize(
+        g.apply("subtract", y, g.clamp(y, -_NEARLY_HALF, _NEARLY_HALF)), 1, 0, x.dtype
+    )

@@ -9,14 +9,18 @@ import numpy as np
 from dwplan.graph.ops.conversions import Dequantize, Quantize, Scaling
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import FLOAT32, Value
+from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.quantized import Arithmetic, Lookup, every_value
+from dwplan.graph.ops.reductions import Reduce
+from dwplan.graph.ops.resize import Resize
 from dwplan.graph.passes.expressions import is_compiled
 from dwplan.graph.passes.folding import LAYERS, filter_of, with_filter
 from dwplan.graph.passes.quantized.layers import quantized_layer
 from dwplan.graph.passes.quantized.moves import is_per_tensor, scaling_of
 from dwplan.graph.values import Graph, Node
+from dwplan.planner.steps import Rescaling
 from dwplan.spec.activation import Activation
-from dwplan.spec.expression import Expression, Operand, substitute
+from dwplan.spec.expression import Expression, Operand, dequantized, quantized, substitute
 
 
 def absorb_conversions(graph: Graph) -> Graph:
@@ -40,6 +44,16 @@ class _Absorber:
             return self._layer(node, quantize)
         if isinstance(node.op, Elementwise):
             return [self._expression(node, node.op, quantize)]
+        source = self._makers.get(node.inputs[0]) if quantize else None
+        is_average = isinstance(node.op, (Pool, Reduce, Resize))
+        if is_average and source and quantize and source.inputs[0].dtype == quantize.output.dtype:
+            assert isinstance(node.op, (Pool, Reduce, Resize))
+            self._absorbed.add(quantize)
+            rescaling = Rescaling(*scaling_of(source)[:2], *scaling_of(quantize)[:2])
+            inputs = (*source.inputs, *node.inputs[1:])
+            return [
+                Node(replace(node.op, rescaling=rescaling), inputs, quantize.output, node.origin)
+            ]
         return [node]
 
     def _layer(self, node: Node, quantize: Node | None) -> list[Node]:
@@ -71,13 +85,13 @@ class _Absorber:
         if not ((quantize or any(sources)) and is_real and is_compiled(op.expression)):
             return node
         operands: list[Expression] = [
-            scaling_of(source).dequantized(Operand(number)) if source else Operand(number)
+            dequantized(Operand(number), *scaling_of(source).numbers) if source else Operand(number)
             for number, source in enumerate(sources)
         ]
         expression, y = substitute(op.expression, operands), node.output
         if quantize:
             self._absorbed.add(quantize)
-            expression, y = scaling_of(quantize).quantized(expression), quantize.output
+            expression, y = quantized(expression, *scaling_of(quantize).numbers), quantize.output
         inputs = tuple(s.inputs[0] if s else x for x, s in zip(node.inputs, sources, strict=True))
         words = [str(op)]
         if any(x.data is None and not s for x, s in zip(node.inputs, sources, strict=True)):
