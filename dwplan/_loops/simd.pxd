@@ -30,6 +30,7 @@ cdef extern from "simd/portable.h" nogil:
         BYTE_OPERANDS  # that is 1
         PRODUCTS_PER_LANE  # that one multiply-add sums
         QUADS  # that is 4
+        WIDENS  # that is 2: matrix products multiply bytes as int16
         DOT_INPUT_SIGNED
         HAS_DOT_INSTRUCTION
         STREAMS
@@ -90,6 +91,12 @@ cdef extern from "simd/portable.h" nogil:
     ivec idiv(ivec i, lane_int divisor)
     ivec ixor(ivec a, ivec b)
     ivec idot(ivec x, ivec w, ivec sum)
+    ivec iload_widened(const void* p)
+    ivec isub_int16(ivec a, ivec b)
+    ivec isplat_int16(int value)
+    ivec iadd_bytes(ivec a, ivec b)
+    ivec vnarrow_above(vec a, vec b, vec c, vec d, int low)
+    void istore_quarter(void* p, ivec i, int which)
     ivec isplat_bytes(int value)
     ivec iload_spread(const void* p)
     ivec iinsert_bytes(ivec quads, ivec spread, byte_slot slot)

@@ -38,7 +38,7 @@ class Module(NamedTuple):
     isa: InstructionSet
     numbers: Numbers
     products_per_lane: int = 1  # that one multiply-add sums
-    instruction: str | None = None  # the dot product that does so; without one it is emulated
+    instruction: str | None = None  # the dot product that does so, if it is not one of int16
     extra_features: tuple[str, ...] = ()  # that the instruction needs
     signed_input: bool = False  # integer inputs are multiplied as signed
     broadcasts_runs: bool = False  # one load repeats two or four reals over a vector
@@ -76,9 +76,9 @@ MODULES = (
     Module(NEON, FLOAT64),
     Module(AVX2, FLOAT64),
     Module(AVX512, FLOAT64),
-    Module(BASELINE, INT8, 4),
+    Module(BASELINE, INT8, 2),
     Module(NEON, INT8, 4, "sdot", ("dotprod",), signed_input=True),
-    Module(AVX2, INT8, 4),
+    Module(AVX2, INT8, 2),
     Module(AVX512, INT8, 4, "vpdpbusd", ("avx512vnni",)),
 )
 

@@ -56,15 +56,19 @@ def weights_matrix(
     weights: Array,
     bias: Array | None,
     arrange: Callable[[Array], Array],
+    centred_inputs: bool = False,
 ) -> Matrix:
-    """`arrange` puts the weights, less any zero point, in the order in which they are summed."""
+    """`arrange` puts the weights, less any zero point, in the order in which they are summed.
+
+    `centred_inputs` says that an integer loop subtracts the input's zero point itself.
+    """
     quantization, integers = problem.quantization, arithmetic.integer_sums
     if quantization is not None:
         weights = quantization.centred_weights(weights)
         if is_scaled(problem):
             given = bias, quantization.requant_scales
             bias, scales = (integers and within_int32(problem, weights, bias)) or given
-        if integers:
+        if integers and not centred_inputs:
             bias = _bias_less_zero_point(problem, arithmetic, weights, bias)
     dtype, outputs = arithmetic.dtype, weights.shape[-1]
     weights = arrange(weights)
@@ -114,6 +118,14 @@ def as_quads(centred: Array, terms: int) -> Array:
         for byte in range(min(depth, 4)):  # which keeps NumPy's inner loop long
             quads[:, : ceil_div(depth - byte, 4), :, byte] = term[:, byte::4]
     return fours.view(np.int32)[..., 0]
+
+
+def as_int16_lanes(centred: Array) -> Array:
+    """(taps, depth, outputs) of weights as (taps, depth / 2, outputs) of two int16."""
+    taps, depth, outputs = centred.shape
+    twos = np.zeros((taps, ceil_div(depth, 2), outputs, 2), np.int16)
+    twos[..., 0], twos[:, : depth // 2, :, 1] = centred[:, ::2], centred[:, 1::2]
+    return twos.view(np.int32)[..., 0]
 
 
 def deal_panels(

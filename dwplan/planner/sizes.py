@@ -23,9 +23,9 @@ LINE_BYTES = 16  # in a stencil's table, for each line: its offset and its shift
 STRIP_BY_1 = 10
 STRIP_BY_2 = 10
 STRIP_BY_2_16 = 6  # with 16 registers
-STRIP_BY_2_QUADS = 4  # with 16 registers and quads
 STRIP_BY_3 = 8
 STRIP_BY_3_16 = 4  # with 16 registers
+STRIP_BY_3_WIDENED = 3  # where products need a register on their way to the sums
 STRIP_BY_4 = 6
 SHARING_STRIP = 6  # by two or three that share lanes
 MOST_PIXELS = 10  # in any of them
@@ -73,9 +73,9 @@ CONSTANTS = {
     "STRIP_BY_1": STRIP_BY_1,
     "STRIP_BY_2": STRIP_BY_2,
     "STRIP_BY_2_16": STRIP_BY_2_16,
-    "STRIP_BY_2_QUADS": STRIP_BY_2_QUADS,
     "STRIP_BY_3": STRIP_BY_3,
     "STRIP_BY_3_16": STRIP_BY_3_16,
+    "STRIP_BY_3_WIDENED": STRIP_BY_3_WIDENED,
     "STRIP_BY_4": STRIP_BY_4,
     "SHARING_STRIP": SHARING_STRIP,
     "PLAIN_STRIP_BY_1": PLAIN_STRIP_BY_1,

@@ -42,6 +42,11 @@ class Arithmetic(NamedTuple):
         """Whether each lane of a multiply-add sums four products."""
         return self.products_per_lane == 4
 
+    @property
+    def widens(self) -> bool:
+        """Whether matrix products multiply bytes as int16, two to a lane."""
+        return self.products_per_lane == 2
+
     def vectors(self, reals: int) -> int:
         return ceil_div(reals, self.lanes)
 

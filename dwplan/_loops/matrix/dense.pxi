@@ -89,11 +89,11 @@ cdef inline Py_ssize_t list_run(
 ) noexcept nogil:
     """List the offsets of `count` inputs, and return how many steps of a sum they make.
 
-    Dot products take four bytes at a step. The last four may run past the end, under zero weights.
+    Dot products take a lane of them at a step. The last may run past the end, under zero weights.
     """
     cdef Py_ssize_t i
-    if QUADS:
-        count, step = steps_to(count, 4), 4
+    if PRODUCTS_PER_LANE > 1:
+        count, step = steps_to(count, PRODUCTS_PER_LANE), REAL_BYTES
     for i in range(count):
         offsets[i] = start + i * step
     return count
@@ -106,7 +106,7 @@ cdef Py_ssize_t list_patch(
     cdef Tensor x = source.reals
     cdef Py_ssize_t ky, kx, runs = job.columns.kernel, count = 0
     cdef Py_ssize_t run = job.depth // inputs_per_step
-    if QUADS and source.columns.tap_step == 1:
+    if PRODUCTS_PER_LANE > 1 and source.columns.tap_step == 1:
         runs, run = 1, runs * run
     for ky in range(job.rows.kernel):
         for kx in range(runs):
@@ -119,6 +119,14 @@ cdef Py_ssize_t list_patch(
     return count
 
 
+cdef inline void load_factors(const Tile* tile, Source* source) noexcept nogil:
+    """Load channels last, as the register tile multiplies them."""
+    if WIDENS:
+        load_widened(tile, source)
+    else:
+        load_operands(tile, source, source.channels.count)
+
+
 cdef inline void load_patches(const Tile* tile, Source* source) noexcept nogil:
     """Load the input with its padding. Offsets reach any layout, so a few planes stay planes."""
     cdef char* loaded = tile.scratch + tile.job.buffers.loaded
@@ -128,10 +136,10 @@ cdef inline void load_patches(const Tile* tile, Source* source) noexcept nogil:
     if single_inputs and tile.x.column == item_size(tile.x.kind) and tile.job.depth <= LANES:
         load(tile, source, planar(loaded, source.rows.extent, source.columns.extent))
     else:
-        load_operands(tile, source, source.channels.count)
+        load_factors(tile, source)
 
 
-cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_bytes) noexcept nogil:
+cdef void multiply_groups(const Tile* tile, Product product) noexcept nogil:
     """Multiply by each panel of the tile, which holds whole groups or whole panels of one."""
     cdef const Job* job = tile.job
     cdef Py_ssize_t width = min(tile.channels.count, job.multiplier)
@@ -151,7 +159,7 @@ cdef void multiply_groups(const Tile* tile, Product product, Py_ssize_t group_by
             multiply(&product)
             product.weights += product.vectors * job.weights_block
             channel += product.vectors * LANES
-        product.x.base += group_bytes
+        product.x.base += job.depth * REAL_BYTES // PRODUCTS_PER_LANE
 
 
 cdef inline bint goes_by_rows(const Tile* tile, const Product* product) noexcept nogil:
@@ -174,7 +182,7 @@ cdef void multiply_rows(const Tile* tile, Product product, const Tensor* result)
     product.pixels = tile.columns.count
     for row in range(tile.rows.count):
         product.y = evenly_spaced(result.data + row * result.row, result.column)
-        multiply_groups(tile, product, tile.job.depth * OPERAND_BYTES)
+        multiply_groups(tile, product)
         product.x.base += product.pixels * product.x.step
 
 
@@ -190,8 +198,8 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         load_patches(tile, &source)
         product.steps = list_patch(job, &source, offsets, lanes)
     else:
-        if (BYTE_OPERANDS and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
-            load_operands(tile, &source, source.channels.count)
+        if (QUADS and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
+            load_factors(tile, &source)
         product.taps = job.rows.kernel * job.columns.kernel
         product.steps = list_run(offsets, 0, job.depth // lanes, lanes * REAL_BYTES)
     for term in range(1, job.matrix.terms):  # each term of the weights reads the same inputs
@@ -201,11 +209,11 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
     if product.taps == 1 and not reads_padding(&source):
         product.x = patches_of(tile, &source, table)
     else:
-        memset(padding, padding_byte(tile), source.channels.count * source.reals.channel)
+        memset(padding, QUADS * padding_byte(tile), source.channels.count * source.reals.channel)
         address_inputs(job, &source, <const char**>table, padding)
         product.x, product.padding = Pixels(table, 0, 0), padding
         if (
-            not INTEGER_SUMS
+            not QUADS
             and source.columns.tap_step >= SHORTEST_ZONE
             and job.depth >= ZONE_DEPTH * LANES
         ):
@@ -247,5 +255,5 @@ cdef void dense_tile(const Tile* tile) noexcept nogil:
     if goes_by_rows(tile, product):
         multiply_rows(tile, product[0], &result)
     else:
-        multiply_groups(tile, product[0], job.depth * OPERAND_BYTES)
+        multiply_groups(tile, product[0])
     store(tile, result, product.shortcut)

@@ -8,9 +8,9 @@ cdef enum:  # pixels in a strip, by the vectors in its panel
     STRIP_BY_1 = 10
     STRIP_BY_2 = 10
     STRIP_BY_2_16 = 6  # with 16 registers
-    STRIP_BY_2_QUADS = 4  # with 16 registers and quads
     STRIP_BY_3 = 8
     STRIP_BY_3_16 = 4  # with 16 registers
+    STRIP_BY_3_WIDENED = 3  # where products need a register on their way to the sums
     STRIP_BY_4 = 6
     SHARING_STRIP = 6  # by two or three that share lanes, whose shuffles need registers too
 
@@ -55,19 +55,19 @@ cdef void prefetch_plain_strip(
 
 
 cdef inline bint is_plain(Panel panel, const Product* product) noexcept nogil:
-    """Whether sums are short and have one tap, and outputs are evenly spaced reals.
+    """Whether sums are short and have one tap, and outputs are evenly spaced and of the usual kind.
 
-    Dot products gain nothing from it, and nor does a lone vector that shares no lanes.
+    Quads gain nothing from it, and nor does a lone vector that shares no lanes.
     """
     cdef bint packs = product.y.step == product.lanes * REAL_BYTES == panel_bytes(panel)
     return (
-        not (INTEGER_SUMS or panel.paired)
+        not (QUADS or panel.paired)
         and (panel.vectors > 1 if panel.lanes_per_output == 1 else packs)
         and product.job.matrix.short_sums
         and product.taps == 1
         and product.padding == NULL
         and product.y.table == NULL
-        and product.y_kind == real_kind()
+        and (stores_scaled(product) if INTEGER_SUMS else product.y_kind == real_kind())
     )
 
 
@@ -88,15 +88,16 @@ cdef inline Py_ssize_t multiply_plain_strips(
     cdef Product plain, ahead
     cdef Py_ssize_t first = 0
     panel.packed = panel.lanes_per_output > 1
-    if product.far:
+    if not WIDENS and product.far:
         ahead = product[0]
         ahead.x, ahead.y = ahead_of(product.x), ahead_of(product.y)
     while first + pixels <= product.pixels:
-        if product.far:
+        if not WIDENS and product.far:
             prefetch_plain_strip(&ahead, first, pixels, panel_bytes(panel))
         # Copied for each strip, or else GCC holds its fields in registers that addresses need.
         plain = product[0]
-        plain.taps, plain.padding, plain.y.table, plain.y_kind = 1, NULL, NULL, real_kind()
+        plain.taps, plain.padding, plain.y.table = 1, NULL, NULL
+        plain.y_kind = UINT8 if INTEGER_SUMS else real_kind()
         plain.far = False  # the next strip comes too soon for a prefetch to arrive
         multiply_strip(panel, pixels, &plain, first, pixels)
         first += pixels
@@ -141,12 +142,12 @@ cdef void multiply_4(const Product* product) noexcept nogil:
 
 cdef void multiply_3(const Product* product) noexcept nogil:
     cdef int pixels = STRIP_BY_3 if REGISTERS == 32 else STRIP_BY_3_16
-    multiply_strips(Panel(3, 1, False, False), pixels, product)
+    multiply_strips(Panel(3, 1, False, False), STRIP_BY_3_WIDENED if WIDENS else pixels, product)
 
 
 cdef void multiply_2(const Product* product) noexcept nogil:
-    cdef int pixels = STRIP_BY_2_QUADS if QUADS else STRIP_BY_2_16
-    multiply_strips(Panel(2, 1, False, False), STRIP_BY_2 if REGISTERS == 32 else pixels, product)
+    cdef int pixels = STRIP_BY_2 if REGISTERS == 32 else STRIP_BY_2_16
+    multiply_strips(Panel(2, 1, False, False), pixels, product)
 
 
 cdef void multiply_1(const Product* product) noexcept nogil:
@@ -168,8 +169,8 @@ cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
 
 
 cdef inline bint has_panel_of_3() noexcept nogil:
-    """It takes all of 16 registers, so it needs the fused multiply-add of AVX2."""
-    return REGISTERS == 32 or (VECTOR_BYTES == 32 and not INTEGER_SUMS)
+    """It takes all of 16 registers, so it needs the three-operand instructions of AVX2."""
+    return REGISTERS == 32 or VECTOR_BYTES == 32
 
 
 cdef inline void multiply(const Product* product) noexcept nogil:

@@ -63,6 +63,48 @@ cdef inline Py_ssize_t panel_bytes(Panel panel) noexcept nogil:
     return panel.vectors * VECTOR_BYTES // panel.lanes_per_output
 
 
+cdef inline bint stores_scaled(const Product* product) noexcept nogil:
+    """Whether integer sums are requantized in registers, and stored as bytes."""
+    return INTEGER_SUMS and product.y_kind != INT32
+
+
+cdef inline void store_byte_panel(
+    int vectors,
+    int pixels,
+    vec sums[][MOST_PIXELS],
+    const Product* product,
+    Py_ssize_t first,
+    Py_ssize_t count,
+) noexcept nogil:
+    """Requantize whole vectors of sums, four at a time, and store `count` pixels of them."""
+    cdef vec four[4]
+    cdef ivec packed = isplat(0)
+    cdef Pixels pixel = product.y
+    cdef Requantizer rule = requantizer_of(product.job)
+    cdef const char* scales = product.weights + vectors * VECTOR_BYTES
+    cdef Py_ssize_t last = product.last_vector if vectors > 1 else 0
+    cdef char* y = <char*>pixel.base + first * pixel.step
+    cdef int i, v, k, j
+    for i in range(pixels):
+        if likely(i < count):
+            if unlikely(pixel.table != NULL):
+                y = pixel.table[first + i] + pixel.base
+            for v in range(vectors):
+                if (i * vectors + v) % 4 == 0:
+                    for k in range(4):
+                        j = min(i * vectors + v + k, pixels * vectors - 1)
+                        four[k] = scaled(
+                            sums[j % vectors][j // vectors],
+                            vload(scales + j % vectors * VECTOR_BYTES),
+                        )
+                    packed = four_as_bytes(rule, four)
+                j = (i * vectors + v) % 4
+                istore_quarter(y + (last if v == vectors - 1 else v * LANES), packed, j)
+            y = advance(y, pixel.step)
+        else:
+            break
+
+
 cdef inline void store_panel_as(
     Kind kind,
     Ending ending,
@@ -111,7 +153,7 @@ cdef inline void store_panel(
     Py_ssize_t first,
     Py_ssize_t count,
 ) noexcept nogil:
-    if INTEGER_SUMS and likely(product.y_kind != INT32):
+    if lanes < LANES and likely(stores_scaled(product)):
         store_panel_as(UINT8, NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
     elif stores_half() and unlikely(product.y_kind == FLOAT16):
         store_panel_as(FLOAT16, NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
@@ -158,8 +200,8 @@ cdef inline bint find_inputs(
     which saves testing the first third.
     """
     cdef Pixels pixel = product.x
-    # 8-bit padding holds the zero point, which has to be summed.
-    cdef bint any_input = INTEGER_SUMS or product.padding == NULL
+    # The padding of quads holds the zero point, which has to be summed.
+    cdef bint any_input = QUADS or product.padding == NULL
     cdef int i
     if pixel.table == NULL:
         inputs[0] = <char*>pixel.base + first * pixel.step
@@ -257,13 +299,19 @@ cdef inline void finish_strip(
     cdef int i, v, vectors = panel.vectors, shared = panel.lanes_per_output
     cdef const char* requant_scales = product.weights + vectors * VECTOR_BYTES
     panel.vectors = (vectors + shared - 1) // shared
+    cdef Py_ssize_t lanes = product.lanes - (panel.vectors - 1) * LANES
+    cdef bint whole = (
+        (shared == 1 and vectors > 1) or (vectors % shared == 0 and likely(lanes == LANES))
+    )
+    if whole and likely(stores_scaled(product)):
+        store_byte_panel(panel.vectors, pixels, sums, product, first, count)
+        return
     if not product.bare:
         for v in range(panel.vectors):
             scale_and_clamp(product.job, sums[v], pixels, requant_scales + v * VECTOR_BYTES)
             activate(product.shortcut, sums[v], pixels)
 
-    cdef Py_ssize_t lanes = product.lanes - (panel.vectors - 1) * LANES
-    if (shared == 1 and vectors > 1) or (vectors % shared == 0 and likely(lanes == LANES)):
+    if whole:
         store_panel(LANES, panel, pixels, sums, product, first, count)
     else:
         # Partial stores get a copy, or else GCC keeps the sums on the stack for the whole loop.
@@ -339,7 +387,8 @@ cdef inline void multiply_strip(
             w += product.steps * vectors * VECTOR_BYTES
             continue
         # A panel of one vector already has a load for each multiply-add, and cannot prefetch too.
-        if vectors > 1 and unlikely(product.far):
+        # Widened inputs are in scratch.
+        if vectors > 1 and not WIDENS and unlikely(product.far):
             w = add_products(panel, pixels, True, sums, inputs, w, product)
         else:
             w = add_products(panel, pixels, False, sums, inputs, w, product)

@@ -6,6 +6,9 @@
 #include <emmintrin.h>
 #define vsqrt _mm_sqrt_ps
 #define pair_products(a, b) ((ivec)_mm_madd_epi16((__m128i)(a), (__m128i)(b)))
+#define halves_above(a, b, low) _mm_subs_epi16(_mm_packs_epi32(_mm_cvtps_epi32(a), _mm_cvtps_epi32(b)), _mm_set1_epi16(low))
+#define vnarrow_above(a, b, c, d, low) ((ivec)_mm_packus_epi16(halves_above(a, b, low), halves_above(c, d, low)))
+#define iload_widened(p) ((ivec)_mm_unpacklo_epi8(_mm_loadl_epi64((const __m128i *)(p)), _mm_setzero_si128()))
 #define bmax(a, b) ((byte_vec)_mm_max_epu8((__m128i)(a), (__m128i)(b)))
 #define inarrow(a, b, c, d) ((ivec)_mm_packus_epi16(_mm_packs_epi32((__m128i)(a), (__m128i)(b)), _mm_packs_epi32((__m128i)(c), (__m128i)(d))))
 #endif

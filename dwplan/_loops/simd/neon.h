@@ -28,6 +28,8 @@
 /* An instruction reads 64 entries, and keeps `rest` where the index is past them. */
 #define lookup_64(rest, table, first, i) vqtbx4q_u8(rest, load_as(uint8x16x4_t, (table) + (first)), (i) ^ (first))
 #define ilookup(table, i) ({ uint8x16_t at = (uint8x16_t)(i); (ivec)lookup_64(lookup_64(lookup_64(vqtbl4q_u8(load_as(uint8x16x4_t, table), at), table, 64, at), table, 128, at), table, 192, at); })
+#define halves_above(a, b, low) vqsubq_s16(vqmovn_high_s32(vqmovn_s32((int32x4_t)vround(a)), (int32x4_t)vround(b)), vdupq_n_s16(low))
+#define vnarrow_above(a, b, c, d, low) ((ivec)vqmovun_high_s16(vqmovun_s16(halves_above(a, b, low)), halves_above(c, d, low)))
 #define vload_half(p) ((vec)vcvt_f32_f16((float16x4_t)vld1_u8((const uint8_t *)(p))))
 #define vpack_half(v) ((vec)vcombine_u16((uint16x4_t)vcvt_f16_f32((float32x4_t)(v)), vdup_n_u16(0)))
 typedef uint8x16_t byte_slot;

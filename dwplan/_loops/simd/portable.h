@@ -21,6 +21,7 @@ typedef int32_t lane_int;
 #define LANES (VECTOR_BYTES / REAL_BYTES)
 #define BYTE_OPERANDS (OPERAND_BYTES == 1)
 #define QUADS (PRODUCTS_PER_LANE == 4)
+#define WIDENS (PRODUCTS_PER_LANE == 2)
 #define VECTOR(type, lanes) type __attribute__((vector_size(sizeof(type) * (lanes))))
 #define PRIMITIVE static inline __attribute__((always_inline, unused))
 
@@ -188,7 +189,8 @@ PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) 
 #endif
 
 /* 8-bit dot products: each 32-bit lane adds up the products of its four bytes, exactly.
- * Weights are signed, and inputs unsigned unless DOT_INPUT_SIGNED. */
+ * Weights are signed, and inputs unsigned unless DOT_INPUT_SIGNED.
+ * Without an instruction for that, both are widened, and a lane holds two int16. */
 #ifndef DOT_INPUT_SIGNED
 #define DOT_INPUT_SIGNED 0
 #endif
@@ -200,10 +202,14 @@ PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) 
 #define HAS_DOT_INSTRUCTION 1
 #else
 #define HAS_DOT_INSTRUCTION 0
-#define even_products(x, w) pair_products((halves)(x) & 255, (signed_halves)((halves)(w) << 8) >> 8)
-#define odd_products(x, w) pair_products((halves)(x) >> 8, (signed_halves)(w) >> 8)
-#define idot(x, w, sum) ((sum) + even_products(x, w) + odd_products(x, w))
+#define idot(x, w, sum) ((ivec)vkeep((vec)((sum) + pair_products(x, w))))
 #endif
+#ifndef iload_widened /* half a vector of uint8, as int16 */
+#define iload_widened(p) ({ halves all = {0}; for (int lane = 0; lane < 2 * LANES; lane++) all[lane] = ((const uint8_t *)(p))[lane]; (ivec)all; })
+#endif
+#define isub_int16(a, b) ((ivec)((halves)(a) - (halves)(b)))
+#define isplat_int16(value) ((ivec)((uint16_t)(value) + (halves){0}))
+#define iadd_bytes(a, b) ((ivec)((VECTOR(uint8_t, VECTOR_BYTES))(a) + (VECTOR(uint8_t, VECTOR_BYTES))(b)))
 #define isplat_bytes(value) ((ivec)((uint32_t)(value) * 0x01010101u + (words){0}))
 #ifndef iinsert_bytes /* load LANES bytes in any arrangement, then put one into the same byte of each lane */
 typedef int byte_slot;
@@ -239,4 +245,11 @@ PRIMITIVE byte_vec bmax(byte_vec a, byte_vec b) { byte_vec more = (byte_vec)(a >
 #endif
 #ifndef inarrow /* the lanes of four vectors as bytes, saturated to 0 and 255 */
 PRIMITIVE ivec inarrow(ivec a, ivec b, ivec c, ivec d) { ivec all[] = {a, b, c, d}; VECTOR(uint8_t, VECTOR_BYTES) v = {0}; for (int i = 0; i < 4 * LANES; i++) { lane_int x = all[i / LANES][i % LANES]; v[i] = x < 0 ? 0 : x > 255 ? 255 : x; } return (ivec)v; }
+#endif
+#ifndef vnarrow_above /* four vectors of at most low + 255, as bytes: rounded, less `low`, and at least 0 */
+#define rounded_above(v, low) (vround(vat_least(v, vsplat(low))) - (low))
+#define vnarrow_above(a, b, c, d, low) inarrow(rounded_above(a, low), rounded_above(b, low), rounded_above(c, low), rounded_above(d, low))
+#endif
+#ifndef istore_quarter /* the LANES bytes that came from one of those four */
+#define istore_quarter(p, i, which) (*(loose_word *)(p) = ((words)(i))[which])
 #endif

@@ -126,6 +126,7 @@ cdef void load(const Tile* tile, Source* source, Tensor scratch) noexcept nogil:
     cdef Piece down, across
     cdef Box box
     cdef Py_ssize_t column, row = source.rows.first
+    cdef bint widening = WIDENS and scratch.kind == INT16
     scratch.data -= row * scratch.row + source.columns.first * scratch.column
     source.reals, source.loaded = scratch, True
     while row < source.rows.end and not tile.same_input:
@@ -139,11 +140,13 @@ cdef void load(const Tile* tile, Source* source, Tensor scratch) noexcept nogil:
             to.data = scratch.data + row * scratch.row + column * scratch.column
             if down.position < 0 or across.position < 0:
                 box = box_of(&to, &to, down.count, across.count, source.channels.count)
-                fill_box(box, as_reals(isplat_bytes(padding_byte(tile))))
+                fill_box(box, as_reals(isplat_bytes(0 if widening else padding_byte(tile))))
             else:
                 box = box_of(&part, &to, down.count, across.count, source.channels.count)
-                box.zero = input_flip(tile) if BYTE_OPERANDS else job.input_zero
-                if BYTE_OPERANDS and scratch.kind == UINT8:
+                box.zero = input_flip(tile) if BYTE_OPERANDS and not widening else job.input_zero
+                if widening:
+                    widen_box(box, sign_bit(part.kind))
+                elif BYTE_OPERANDS and scratch.kind == UINT8:
                     copy_box(False, box)
                 else:
                     load_box(box, part.kind, part.swapped)
@@ -185,6 +188,24 @@ cdef void load_operands(const Tile* tile, Source* source, Py_ssize_t pixel) noex
         load_interleaved(tile, source, pixel * REAL_BYTES)
         if BYTE_OPERANDS:
             narrow_to_bytes(source, loaded, 0 if tile.same_input else 1)
+
+
+cdef void load_widened(const Tile* tile, Source* source) noexcept nogil:
+    """Load channels last, as int16 less the zero point, with no gaps between pixels."""
+    cdef char* loaded = tile.scratch + tile.job.buffers.loaded
+    include_mapped_padding(tile.job, source)
+    cdef Py_ssize_t i, pixel = 2 * source.channels.count
+    cdef Py_ssize_t row = (source.columns.end - source.columns.first) * pixel
+    if tile.x.channel == 1:
+        load(tile, source, Tensor(loaded, row, pixel, 2, INT16, False))
+        return
+    # Planes are transposed into bytes. Those widen in place, from the last to the first.
+    load_operands(tile, source, source.channels.count)
+    i = 0 if tile.same_input else (source.rows.end - source.rows.first) * row // 2
+    while i > 0:
+        i = (i - 1) // (2 * LANES) * (2 * LANES)
+        vstore(loaded + 2 * i, widened(loaded + i, isplat(0), isplat_int16(padding_byte(tile))))
+    source.reals = Tensor(loaded + 2 * (source.reals.data - loaded), row, pixel, 2, INT16, False)
 
 
 cdef inline Py_ssize_t pixel_pitch(Py_ssize_t channels, bint as_bytes) noexcept nogil:

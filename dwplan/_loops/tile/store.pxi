@@ -35,6 +35,28 @@ cdef inline void scale_and_clamp(
             sums[i] = vat_most(sums[i], operand)
 
 
+cdef struct Requantizer:  # what turns scaled sums into bytes
+    vec high  # the clamp, less the zero point
+    int low
+    ivec lowest  # the byte that `low` is stored as
+
+
+cdef inline Requantizer requantizer_of(const Job* job) noexcept nogil:
+    cdef Requantizer rule
+    rule.high, rule.low = clamp_bound(job, 1), <int>job.clamp32[0]
+    rule.lowest = isplat_bytes((rule.low + job.output_zero) & 0xff)
+    return rule
+
+
+cdef inline ivec four_as_bytes(Requantizer rule, const vec* scaled_sums) noexcept nogil:
+    """Clamp, round and pack four vectors. The pack's own saturation is the clamp from below."""
+    cdef vec v[4]
+    cdef int i
+    for i in range(4):
+        v[i] = vat_most(scaled_sums[i], rule.high)
+    return iadd_bytes(vnarrow_above(v[0], v[1], v[2], v[3], rule.low), rule.lowest)
+
+
 cdef inline Tensor outputs_in(const Tile* tile, Tensor image) noexcept nogil:
     """The part of an output-shaped image that the tile covers."""
     image.data += tile.rows.start * image.row + tile.columns.start * image.column

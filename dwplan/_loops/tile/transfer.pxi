@@ -261,6 +261,29 @@ cdef void copy_box(bint storing, Box box) noexcept nogil:
                 copy_bytes(scratch, array, box.inner.count, flip)
 
 
+cdef inline vec widened(const char* p, ivec flips, ivec zero) noexcept nogil:
+    return as_reals(isub_int16(ixor(iload_widened(p), flips), zero))
+
+
+cdef void widen_box(Box box, int flip) noexcept nogil:
+    """Lines of bytes into scratch as int16, less the zero point. `flip` makes both unsigned."""
+    cdef Py_ssize_t i, j, k, last = box.inner.count - 2 * LANES
+    cdef ivec flips = isplat_int16(flip), zero = isplat_int16(box.zero + flip)
+    cdef const char* array
+    cdef int16_t* to
+    for i in range(box.outer.count):
+        for j in range(box.middle.count):
+            array = box.array + i * box.outer.array_step + j * box.middle.array_step
+            to = <int16_t*>(box.scratch + i * box.outer.scratch_step + j * box.middle.scratch_step)
+            if box.inner.array_step != 1 or last < 0:
+                for k in range(box.inner.count):
+                    to[k] = (<uint8_t>array[k * box.inner.array_step] ^ flip) - flip - box.zero
+                continue
+            for k from 0 <= k < last by 2 * LANES:
+                vstore(to + k, widened(array + k, flips, zero))
+            vstore(to + last, widened(array + last, flips, zero))
+
+
 cdef inline void fill_bytes(char* to, vec value, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i
     for i from 0 <= i <= count - VECTOR_BYTES by VECTOR_BYTES:

@@ -87,8 +87,8 @@ class _Product(Draft):
             self.addresses = 1
             self.runs = problem.rows.kernel if self.columns.tap_step == 1 else problem.taps
         run = problem.taps * problem.depth // (self.addresses * self.runs)
-        steps_per_run = ceil_div(run, 4) if self.dots else run // self.lanes_per_output
-        self.terms = request.facts.terms if self.dots else 1
+        steps_per_run = ceil_div(run, arithmetic.products_per_lane * self.lanes_per_output)
+        self.terms = request.facts.terms if arithmetic.quads else 1
         self.steps_per_address = self.terms * self.runs * steps_per_run
         self.sum_steps = self.addresses * self.steps_per_address
         self.weights_bytes = self.vectors * self.sum_steps * arithmetic.vector_bytes
@@ -111,11 +111,12 @@ class _Product(Draft):
     def _arithmetic_cycles(self) -> float:
         problem = self.problem
         addresses: float = problem.pixels * self.addresses
-        if not (self.dots or self.unfolds):  # these skip taps that read padding
+        if not (self.arithmetic.quads or self.unfolds):  # the others skip taps that read padding
             down, across = self.request.real_taps
             padding = problem.columns.out_size * problem.columns.kernel - across
             addresses = down * (across + (1 - _SKIPPED_COLUMNS) * padding)
         each = self.vectors * self.steps_per_address * panels.multiply_add_cost(self.panel)
+        each *= panels.WIDENED_MULTIPLY_ADD if self.arithmetic.widens else 1
         each += _PANEL_START * ceil_div(self.vectors, self.panel)
         each += _TABLE_ENTRY * (self.addresses > 1)
         if self.paired:
@@ -178,7 +179,8 @@ class _Product(Draft):
     def offer(self) -> Offer:
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         tiling, buffers = self.cut(self.channels, (ROWS, COLUMNS, CHANNELS))
-        always_load = self.dots and problem.depth % 4 != 0  # a last step would read past the input
+        # A last, partial quad would read past the input.
+        always_load = arithmetic.widens or (arithmetic.quads and problem.depth % 4 != 0)
         flips = (problem.dtype.kind == "i") != arithmetic.signed_input  # the sign bit of each byte
         loads = self.unfolds or always_load or (flips if self.dots else request.converts_input)
         per_tile: float = ceil_div(problem.out_channels, self.channels) * TILE

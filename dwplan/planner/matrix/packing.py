@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dwplan.planner.packing import Matrix, aligned_empty, as_quads, deal_panels, weights_matrix
+from dwplan.planner.packing import (
+    Matrix,
+    aligned_empty,
+    as_int16_lanes,
+    as_quads,
+    deal_panels,
+    weights_matrix,
+)
 from dwplan.planner.target import Arithmetic
 from dwplan.planner.tiles import channel_spans
 from dwplan.spec.arguments import Array
@@ -27,14 +34,15 @@ class DensePacking(NamedTuple):
     panel: int
     lanes_per_output: int
     paired: bool
-    # Dot products take four adjacent inputs at a step, so they pad each run of adjacent inputs.
+    # Dot products take a lane of adjacent inputs at a step, so they pad each run of adjacent inputs.
     # A pixel has `addresses` in the table, and each reaches `runs` runs, once for each term.
     addresses: int = 1
     runs: int = 1
     terms: int = 1
 
     def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
-        matrix = weights_matrix(problem, self.arithmetic, weights, bias, self._in_order)
+        widens = self.arithmetic.widens
+        matrix = weights_matrix(problem, self.arithmetic, weights, bias, self._in_order, widens)
         if self.lanes_per_output > 1:
             matrix = self._share_lanes(matrix, problem.groups)
         elif self.paired:
@@ -93,10 +101,13 @@ class DensePacking(NamedTuple):
         return copies
 
     def _in_order(self, weights: Array) -> Array:
-        if not self.arithmetic.quads:
+        if not self.arithmetic.integer_sums:
             return weights
         outputs = weights.shape[-1]
-        quads = as_quads(weights.reshape(self.addresses * self.runs, -1, outputs), self.terms)
+        runs = weights.reshape(self.addresses * self.runs, -1, outputs)
+        if self.arithmetic.widens:
+            return as_int16_lanes(runs)
+        quads = as_quads(runs, self.terms)
         return quads.reshape(self.terms, self.addresses, -1, outputs).swapaxes(0, 1)
 
     def _twice(self, rows: Array) -> Array:

@@ -23,6 +23,7 @@ _SHARING_TILES = *_SHARING_TILES_16, (3, 2), (3, 4)
 
 _SHORT_SUM = 32  # steps, up to which a strip's stores outlast the next strip's multiply-adds
 
+WIDENED_MULTIPLY_ADD = 1.3  # times the cycles of one instruction, since it takes two
 _LOOP_OVERHEAD = 1.03  # times the cycles of the multiply-adds alone
 _LONE_VECTOR_OVERHEAD = 1.4  # the same for a panel of one, which has a load for each
 _ADD_LANES = 1.5  # cycles to add up the adjacent lanes of two vectors
@@ -32,10 +33,10 @@ _LINE_FETCH = 1  # cycles per cache line of weights from beyond the core's own c
 def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
     """The vectors of output channels to compute at once, such that panels come out even."""
     widest = sizes.WIDEST_PANEL if arithmetic.registers == 32 else 2
-    # AVX2 has just the registers for three vectors of floats. They serve where that spares a
-    # panel of one, or one of a thin layer's three passes over its input.
-    has_three = arithmetic.vector_bytes == 32 and not arithmetic.integer_sums
-    if has_three and (vectors == 6 or (vectors % 2 == 1 and vectors % 3 != 1)):
+    # AVX2 has just the registers for three vectors. They serve where that spares a panel of
+    # one, or one of a thin layer's three passes over its input.
+    is_thin = vectors == 6 and not arithmetic.widens
+    if arithmetic.vector_bytes == 32 and (is_thin or (vectors % 2 == 1 and vectors % 3 != 1)):
         widest = 3
     return ceil_div(vectors, ceil_div(vectors, widest))
 
@@ -43,9 +44,9 @@ def panel_width(vectors: int, arithmetic: Arithmetic) -> int:
 def _strip_length(panel: int, arithmetic: Arithmetic) -> int:
     """The pixels whose sums fit the registers."""
     if panel == 2 and arithmetic.registers < 32:
-        return sizes.STRIP_BY_2_QUADS if arithmetic.quads else sizes.STRIP_BY_2_16
+        return sizes.STRIP_BY_2_16
     if panel == 3 and arithmetic.registers < 32:
-        return sizes.STRIP_BY_3_16
+        return sizes.STRIP_BY_3_WIDENED if arithmetic.widens else sizes.STRIP_BY_3_16
     return (sizes.STRIP_BY_1, sizes.STRIP_BY_2, sizes.STRIP_BY_3, sizes.STRIP_BY_4)[panel - 1]
 
 
@@ -61,7 +62,7 @@ def settings(
     strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
     if panel > 1 and lanes_per_output > 1:
         strip = sizes.SHARING_STRIP
-    if arithmetic.integer_sums:
+    if arithmetic.quads:
         if short_sums and strip * panel >= sizes.MANY_SUMS:
             strip = ceil_div(2 * strip, 3)
     elif paired or (short_sums and panel * lanes_per_output > 1):
