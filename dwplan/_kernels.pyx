@@ -13,8 +13,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memmove
 
 from dwplan._loops.job cimport (
-    EPILOGUE_OPERANDS, FLOAT16, FLOAT32, FLOAT64, Axis, Batch, Epilogue, Job, Kind, Realigned, Span,
-    Tensor, Tile, TileLoop, image_of,
+    EPILOGUE_OPERANDS, FLOAT16, FLOAT32, FLOAT64, INT8, UINT8, Axis, Batch, Epilogue, Job, Kind,
+    Realigned, Span, Tensor, Tile, TileLoop, image_of,
 )
 from dwplan._loops.steps.step cimport StepLoop
 
@@ -164,9 +164,12 @@ cdef inline Batch batch_of(cnp.ndarray array, const Form* form) noexcept:
 
 
 cdef Batch operand_of(cnp.ndarray array, Form form) noexcept:
-    """An operand of an epilogue: floats of any size, with the axes of the output."""
+    """An operand of an epilogue: floats of any size or bytes, with the axes of the output."""
     cdef Py_ssize_t size = cnp.PyArray_ITEMSIZE(array)
-    form.kind = FLOAT16 if size == 2 else FLOAT32 if size == 4 else FLOAT64
+    if size == 1:
+        form.kind = INT8 if cnp.PyArray_TYPE(array) == cnp.NPY_INT8 else UINT8
+    else:
+        form.kind = FLOAT16 if size == 2 else FLOAT32 if size == 4 else FLOAT64
     return batch_of(array, &form)
 
 

@@ -108,6 +108,19 @@ cdef struct Shortcut:  # an epilogue as some of these stages, in this order
     double floor
 
 
+cdef struct ByteSum:  # of a layer's 8-bit result and an operand
+    float scales[3]  # of those two, and of the sum
+    int zeros[3]
+    int low  # the clamp, in stored values
+    int high
+
+
+cdef struct ByteEpilogue:  # a lookup, a sum if there is an operand, and another lookup
+    bint looks_up[2]
+    unsigned char tables[2][256]
+    ByteSum sum
+
+
 cdef struct Epilogue:  # a program whose first source, and first accumulator, is a layer's result
     int operands  # the sources that follow. Then come the numbers and the temporaries
     int length
@@ -117,6 +130,7 @@ cdef struct Epilogue:  # a program whose first source, and first accumulator, is
     double numbers[EPILOGUE_SOURCES]
     bint has_shortcut
     Shortcut shortcut  # the same arithmetic, for loops that can do it in registers
+    ByteEpilogue on_bytes  # what a layer with 8-bit outputs runs, in place of a program
 
 
 cdef struct Realigned:  # which weights a window's scratch holds with their lanes moved

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from dwplan.cpu import executors
-from dwplan.cpu.epilogues import RESIDUAL, epilogue_of
+from dwplan.cpu.epilogues import RESIDUAL, byte_epilogue_of, epilogue_of
 from dwplan.planner import describe
 from dwplan.planner.schedule import Schedule
 from dwplan.plans.layer import LayerPlan
@@ -17,9 +17,17 @@ from dwplan.plans.plan import CpuPlan, Plan
 from dwplan.plans.weights import describe_held
 from dwplan.spec import arguments, operands
 from dwplan.spec.arguments import Array, thread_count
+from dwplan.spec.problem import Problem
+from dwplan.spec.quantization import read_scaling
+from dwplan.spec.residual import Residual
 
 
-def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
+def fuse(
+    plans: Iterable[Plan],
+    *,
+    residual: bool = False,
+    sum_quantization: tuple[float, int] | None = None,
+) -> Plan:
     """One plan that runs `plans` in turn. Each layer keeps its strategy, and so its bits.
 
     Layers run together, a band at a time, wherever the planner expects a gain from never
@@ -31,6 +39,9 @@ def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
         One or more CPU plans, each taking the shape, type and layout that the one before gives.
     residual : bool
         Add the block's input after the last activation, and before any rounding to float16.
+    sum_quantization : (float, int), optional
+        The scale and zero point of that sum, which a residual of quantized layers needs. The last
+        layer's 8-bit result and the input are dequantized, added in float32 and quantized.
 
     Returns
     -------
@@ -68,9 +79,15 @@ def fuse(plans: Iterable[Plan], *, residual: bool = False) -> Plan:
         _check_joint(before, after, f"layer {index} gives {{}}, but layer {index + 1} takes {{}}")
     if residual:
         _check_joint(layers[-1], layers[0], "a residual adds the block's output {} to its input {}")
-        if layers[-1]._problems[0].quantization is not None:
-            raise ValueError("a residual needs floating-point layers, and the last is quantized")
-    return BlockPlan(tuple(layers), bool(residual))
+    if residual and layers[-1]._problems[0].quantization is not None:
+        if sum_quantization is None:
+            raise ValueError(
+                "a residual of quantized layers needs sum_quantization=(scale, zero_point)"
+            )
+        sum_quantization = read_scaling("sum", sum_quantization, layers[-1].output_dtype)
+    elif sum_quantization is not None:
+        raise ValueError("sum_quantization needs residual=True and quantized layers")
+    return BlockPlan(tuple(layers), bool(residual), sum_quantization)
 
 
 def _check_joint(before: LayerPlan, after: LayerPlan, message: str) -> None:
@@ -83,18 +100,38 @@ def _check_joint(before: LayerPlan, after: LayerPlan, message: str) -> None:
         raise TypeError(message.format(given, taken))
 
 
+def _residual_epilogue(
+    first: Problem, last: Problem, total: tuple[float, int] | None
+) -> bytes | None:
+    if total is None:
+        return epilogue_of(last.activation, RESIDUAL, 1)
+    assert first.quantization
+    assert last.quantization
+    assert last.quantization.output
+    pairs, limits = (
+        (last.quantization.output, first.quantization.input),
+        np.iinfo(last.output_dtype),
+    )
+    return byte_epilogue_of(residual=Residual(*pairs, total, limits.min, limits.max))
+
+
 class BlockPlan(CpuPlan):
-    def __init__(self, layers: tuple[LayerPlan, ...], residual: bool) -> None:
+    def __init__(
+        self,
+        layers: tuple[LayerPlan, ...],
+        residual: bool,
+        sum_quantization: tuple[float, int] | None = None,
+    ) -> None:
         asked = [layer._asked_threads for layer in layers if layer._asked_threads]
         problems = tuple(layer._problems[0] for layer in layers)
         super().__init__(problems, layers[0].input_shape, min(asked, default=None))
-        self._layers, self._residual = layers, residual
+        self._layers, self._residual, self._sum_quantization = layers, residual, sum_quantization
         chain = executors.chain_executors(*[layer._planned for layer in layers])
         self._chain = executors.resize_chain(chain, problems[0].rows.size, problems[0].columns.size)
         packed = (layer._packed[0] for layer in layers)
         epilogues = [layer._epilogues[0] for layer in layers]
         if residual:
-            epilogues[-1] = epilogue_of(problems[-1].activation, RESIDUAL, 1)
+            epilogues[-1] = _residual_epilogue(problems[0], problems[-1], sum_quantization)
         *self._earlier, (self._executor, self._packed, self._epilogues) = (
             (
                 executor,
@@ -161,16 +198,17 @@ class BlockPlan(CpuPlan):
         for name, values in (("weights", weights), ("bias", biases)):
             if not isinstance(values, (list, tuple)) or len(values) != count:
                 raise ValueError(f"{name} of a block must be a list with one per layer ({count})")
-        return fuse(
-            map(LayerPlan.with_weights, self._layers, weights, biases), residual=self._residual
-        )
+        return self._with_layers(map(LayerPlan.with_weights, self._layers, weights, biases))
 
     def with_input_shape(self, shape: Sequence[SupportsIndex]) -> Plan:
         layers = []
         for layer in self._layers:
             layers.append(layer.with_input_shape(shape))
             shape = layers[-1].output_shape
-        return fuse(layers, residual=self._residual)
+        return self._with_layers(layers)
+
+    def _with_layers(self, layers: Iterable[Plan]) -> Plan:
+        return fuse(layers, residual=self._residual, sum_quantization=self._sum_quantization)
 
     def describe(self) -> str:
         layers = describe.plural(len(self._layers), "layer")
@@ -187,4 +225,4 @@ class BlockPlan(CpuPlan):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BlockPlan, (self._layers, self._residual)
+        return BlockPlan, (self._layers, self._residual, self._sum_quantization)

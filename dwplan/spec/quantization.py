@@ -256,6 +256,13 @@ def _check_broadcast(values: Array, scales: Array, zero_points: Array) -> None:
         ) from None
 
 
+def read_scaling(name: str, pair: Any, dtype: np.dtype[Any]) -> tuple[float, int]:
+    """The (scale, zero_point) of a whole tensor of that type."""
+    scale, zero_point = _read_pair(name, pair)
+    _check_zero_point(f"{name} zero point", zero_point, dtype)
+    return scale, zero_point
+
+
 def _read_pair(name: str, pair: Any) -> tuple[Any, Any]:
     if not arguments.is_sequence(pair) or len(pair) != 2:
         raise TypeError(f"quantization {name} must be (scale, zero_point), not {pair!r}")

@@ -1,28 +1,5 @@
 # 8-bit parts: copies of any strides, and conversion of dense runs to and from reals.
 
-cdef inline void copy_ends(int size, char* to, const char* source, Py_ssize_t count) noexcept nogil:
-    """All of a line that has between `size` bytes and twice that."""
-    memcpy(to, source, size)
-    memcpy(to + count - size, source + count - size, size)
-
-
-cdef inline void copy_line(char* to, const char* source, Py_ssize_t count) noexcept nogil:
-    if count >= VECTOR_BYTES:
-        copy_bytes(to, source, count, isplat(0))
-    elif count >= 32:
-        copy_ends(32, to, source, count)
-    elif count >= 16:
-        copy_ends(16, to, source, count)
-    elif count >= 8:
-        copy_ends(8, to, source, count)
-    elif count >= 4:
-        copy_ends(4, to, source, count)
-    elif count >= 2:
-        copy_ends(2, to, source, count)
-    else:
-        to[0] = source[0]
-
-
 cdef inline void riffle(int count, int rounds, bint undoing, byte_vec* v) noexcept nogil:
     """Perfect shuffles of `count` vectors. Each doubles a byte's position, modulo the last."""
     cdef byte_vec before[BYTE_LANES]
@@ -102,9 +79,7 @@ cdef inline bint wove_bytes(
 
 
 cdef inline void copy_byte_plane(char* to, char* source, Box box) noexcept nogil:
-    cdef Py_ssize_t _, k
-    cdef bint adjacent = box.inner.scratch_step == 1
-    if adjacent and box.middle.array_step == 1 and box.inner.array_step != 1:
+    if box.inner.scratch_step == box.middle.array_step == 1 and box.inner.array_step != 1:
         if min(box.middle.count, box.inner.count) >= BYTE_LANES:
             transpose_bytes(to, source, box)
             return
@@ -112,16 +87,12 @@ cdef inline void copy_byte_plane(char* to, char* source, Box box) noexcept nogil
             return
         if wove_bytes(False, to, box.middle, source, box.inner):
             return
-    for _ in range(box.middle.count):
-        if adjacent and box.inner.array_step == 1:
-            copy_line(to, source, box.inner.count)
-        elif adjacent and box.inner.array_step == 0:
-            memset(to, source[0], box.inner.count)
-        else:
-            for k in range(box.inner.count):
-                to[k * box.inner.scratch_step] = source[k * box.inner.array_step]
-        source += box.middle.array_step
-        to += box.middle.scratch_step
+    copy_lines(
+        ByteLines(to, box.middle.scratch_step, box.inner.scratch_step),
+        ByteLines(source, box.middle.array_step, box.inner.array_step),
+        box.middle.count,
+        box.inner.count,
+    )
 
 
 cdef void copy_byte_part(Part to, Part source) noexcept nogil:

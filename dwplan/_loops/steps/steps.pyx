@@ -3,7 +3,7 @@
 Each loop walks tiles of a grid of four axes (parts.pxi), which planner/steps has sized. It works
 on lines of adjacent float32 values: in place where a tensor has such lines, and otherwise on a
 copy in scratch (copy.pxi). So the arithmetic, and with it every bit, is the same for all strides.
-Copies, lookups and maxima of 8-bit tensors work on bytes instead (bytes.pxi, table.pxi).
+Copies, lookups and maxima of 8-bit tensors work on bytes instead (bytes.pxi, byte_lines.pxi).
 
     map       an elementwise program (interpreter.pxi, functions.pxi), a copy or a lookup
     reduce    sums, maxima or moments of a run of lines (combine.pxi)
@@ -37,7 +37,7 @@ include "../tile/geometry.pxi"
 include "../tile/elements.pxi"
 include "../tile/transfer.pxi"
 include "parts.pxi"
-include "table.pxi"
+include "byte_lines.pxi"
 include "bytes.pxi"
 include "copy.pxi"
 include "functions.pxi"

@@ -76,7 +76,7 @@ cdef inline bint stores_bytes() noexcept nogil:
 
 
 cdef inline bint needs_finish(const Tile* tile) noexcept nogil:
-    return not INTEGER_SUMS and tile.epilogue != NULL
+    return not INTEGER_SUMS and tile.epilogue != NULL and not tile.job.scaled
 
 
 cdef inline bint takes_vectors(const Tile* tile) noexcept nogil:
@@ -151,3 +151,5 @@ cdef void store(const Tile* tile, Tensor result, const Shortcut* taken) noexcept
         else:
             box.zero = job.output_zero
             store_box(box, y.kind, y.swapped)
+    if tile.epilogue != NULL and job.scaled:
+        apply_byte_epilogue(tile, &y)

@@ -8,7 +8,9 @@ from typing import Any
 from dwplan.planner.job import Opcode
 from dwplan.planner.sizes import EPILOGUE_LENGTH, EPILOGUE_OPERANDS, EPILOGUE_SOURCES
 from dwplan.planner.steps.compiler import compiled
-from dwplan.spec.expression import Expression
+from dwplan.spec.arguments import Array
+from dwplan.spec.expression import Expression, Operand
+from dwplan.spec.residual import Residual
 
 # The stages of a Shortcut that read no operand: the opcode of each, and the names of its numbers.
 _ACTIVATING = {
@@ -45,6 +47,29 @@ def epilogue_fields(expression: Expression, operands: int) -> dict[str, Any] | N
         "numbers": _filled(numbers, 0.0, EPILOGUE_SOURCES),
         "has_shortcut": has_shortcut,
         "shortcut": shortcut,
+        "on_bytes": _on_bytes(None, None, None),
+    }
+
+
+def byte_epilogue_fields(
+    table: Array | None, residual: Residual | None, last_table: Array | None
+) -> dict[str, Any]:
+    """The Epilogue struct of an 8-bit layer. It has no program."""
+    fields = epilogue_fields(Operand(0), int(residual is not None))
+    assert fields
+    return fields | {"has_shortcut": False, "on_bytes": _on_bytes(table, residual, last_table)}
+
+
+def _on_bytes(
+    table: Array | None, residual: Residual | None, last_table: Array | None
+) -> dict[str, Any]:
+    tables = table, last_table
+    result, operand, total, low, high = residual or Residual((1.0, 0), (1.0, 0), (1.0, 0), 0, 0)
+    scales, zeros = zip(result, operand, total, strict=True)
+    return {
+        "looks_up": [each is not None for each in tables],
+        "tables": [bytes(256) if each is None else each.tobytes() for each in tables],
+        "sum": {"scales": scales, "zeros": zeros, "low": low, "high": high},
     }
 
 
