@@ -42,6 +42,8 @@ TUNING = [
     ["-mtune=znver3", "-mno-stv", "-mtune-ctrl=^inter_unit_moves_to_vec,^inter_unit_moves_from_vec"]
 ]
 OPENMP = [["-fopenmp"], ["-Xpreprocessor", "-fopenmp", "-lomp"]]
+# An optional module is built only if this builds with its flags.
+DOT_PRODUCT = '#include "portable.h"\nivec dot(ivec x) { return idot(x, x, x); }'
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -156,6 +158,7 @@ class BuildExtensions(build_ext):
             raise SystemExit(f"no module's name matches {self.only}")
 
     def build_extensions(self) -> None:
+        self.extensions = [each for each in self.extensions if self.is_supported(each)]
         empty = "int main(void) { return 0; }"
         unrolling = self.first_that_builds(UNROLLING, empty) + self.first_that_builds(TUNING, empty)
         openmp = []
@@ -170,6 +173,16 @@ class BuildExtensions(build_ext):
                 extension.extra_compile_args += openmp
                 extension.extra_link_args += openmp
         super().build_extensions()
+
+    def is_supported(self, module: Extension) -> bool:
+        if not any(row.optional and module.name.endswith(row.name) for row in CAPABILITIES.MODULES):
+            return True
+        flags = [f"-I{folder}" for folder in module.include_dirs]
+        flags += [f"-D{name}={value}" for name, value in module.define_macros]
+        if self.first_that_builds([flags + module.extra_compile_args], DOT_PRODUCT):
+            return True
+        self.warn(f"leaving out {module.name}: the compiler or assembler lacks its instructions")
+        return False
 
     def first_that_builds(self, choices: list[list[str]], program: str) -> list[str]:
         with tempfile.TemporaryDirectory() as folder:

@@ -129,4 +129,6 @@ def environment_for(contender: Contender) -> dict[str, str]:
     if isa := contender.isa:
         environment["DWPLAN_ISA"] = environment["ATEN_CPU_CAPABILITY"] = isa
         environment["ONEDNN_MAX_CPU_ISA"] = environment["MKL_ENABLE_INSTRUCTIONS"] = isa.upper()
+        if isa == "avx2":  # dwplan then uses AVX-VNNI if the CPU has it, so oneDNN may too
+            environment["ONEDNN_MAX_CPU_ISA"] = "AVX2_VNNI"
     return environment

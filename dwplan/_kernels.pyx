@@ -30,9 +30,10 @@ cnp.import_array()
 cdef extern from "machine.h" nogil:
     enum:
         PLAIN_FLOAT_MODE
-    uint64_t cpuid(unsigned leaf, int index)  # of eax, ebx, ecx and edx
+    uint64_t cpuid(unsigned leaf, unsigned subleaf, int index)  # of eax, ebx, ecx and edx
     uint64_t xcr0()
     uint64_t hwcap()
+    uint64_t hwcap2()
     uint64_t get_float_mode()
     void set_float_mode(uint64_t mode)
     void finish_streaming()
@@ -83,11 +84,13 @@ include "_phases.pxi"
 
 openmp_version = OPENMP_VERSION
 cpu_words = {  # cpu/features.py knows their bits
-    "cpuid 1 ecx": cpuid(1, 2),
-    "cpuid 7 ebx": cpuid(7, 1),
-    "cpuid 7 ecx": cpuid(7, 2),
+    "cpuid 1 ecx": cpuid(1, 0, 2),
+    "cpuid 7 ebx": cpuid(7, 0, 1),
+    "cpuid 7 ecx": cpuid(7, 0, 2),
+    "cpuid 7.1 eax": cpuid(7, 1, 0),  # all zeros where there is no such subleaf
     "xcr0": xcr0(),
     "hwcap": hwcap(),
+    "hwcap2": hwcap2(),
 }
 REPORT = {
     "constants": {"MOST_STAGES": MOST_STAGES, "CACHE_LINE": ALIGNMENT},

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Run the kernel tests of the AVX-512 and VNNI modules on an x86-64 CPU that has only AVX2.
+# Run the kernel tests of the AVX-512 and AVX-VNNI modules on an x86-64 CPU that has only AVX2.
 # Needs gcc and Debian 12's libsimde-dev. Arguments go to pytest.
-# WITHOUT=avx512vnni emulates a CPU that lacks that feature, and DWPLAN_ISA=avx2 one without AVX-512.
+# WITHOUT lists features that the emulated CPU lacks: WITHOUT=avx512f leaves it AVX-VNNI.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

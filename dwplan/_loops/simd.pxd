@@ -31,6 +31,7 @@ cdef extern from "simd/portable.h" nogil:
         PRODUCTS_PER_LANE  # that one multiply-add sums
         QUADS  # that is 4
         WIDENS  # that is 2: matrix products multiply bytes as int16
+        OCTETS  # matrix products use idot_octets
         DOT_INPUT_SIGNED
         HAS_DOT_INSTRUCTION
         STREAMS
@@ -56,6 +57,7 @@ cdef extern from "simd/portable.h" nogil:
     addresses addresses_add(addresses a, Py_ssize_t bytes)
     void store_addresses(void* p, addresses a)
     char* advance(const char* p, Py_ssize_t step)
+    void keep_order()
     vec vkeep(vec v)
     unsigned opaque(unsigned mask)
     bint likely(bint condition)
@@ -97,6 +99,8 @@ cdef extern from "simd/portable.h" nogil:
     ivec iadd_bytes(ivec a, ivec b)
     ivec vnarrow_above(vec a, vec b, vec c, vec d, int low)
     void istore_quarter(void* p, ivec i, int which)
+    ivec idot_octets(ivec x, ivec w, ivec sum)
+    ivec iload_octets(const void* a, const void* b)
     ivec isplat_bytes(int value)
     ivec iload_spread(const void* p)
     ivec iinsert_bytes(ivec quads, ivec spread, byte_slot slot)

@@ -27,12 +27,14 @@ FEATURES = {
     "f16c": Feature("cpuid 1 ecx", 29, _YMM),
     "avx2": Feature("cpuid 7 ebx", 5, _YMM),
     "bmi2": Feature("cpuid 7 ebx", 8),
+    "avxvnni": Feature("cpuid 7.1 eax", 4, _YMM),
     "avx512f": Feature("cpuid 7 ebx", 16, _ZMM),
     "avx512dq": Feature("cpuid 7 ebx", 17, _ZMM),
     "avx512bw": Feature("cpuid 7 ebx", 30, _ZMM),
     "avx512vl": Feature("cpuid 7 ebx", 31, _ZMM),
     "avx512vnni": Feature("cpuid 7 ecx", 11, _ZMM),
     "dotprod": Feature("hwcap", 20),
+    "i8mm": Feature("hwcap2", 13),
 }
 
 

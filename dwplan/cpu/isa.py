@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,13 @@ from dwplan import _kernels
 from dwplan._version import __version__
 from dwplan.cpu import features
 from dwplan.planner import contract
-from dwplan.planner.capabilities import INSTRUCTION_SETS, InstructionSet, architecture_of
+from dwplan.planner.capabilities import (
+    INSTRUCTION_SETS,
+    MODULES,
+    InstructionSet,
+    Module,
+    architecture_of,
+)
 from dwplan.planner.job import Algorithm
 from dwplan.planner.target import Arithmetic, Target, target_for
 from dwplan.spec import arguments
@@ -30,14 +37,25 @@ def available() -> tuple[str, ...]:
     return tuple(isa.name for isa in _runnable(_FEATURES))
 
 
-def choose(cpu: frozenset[str], cap: str = "") -> Target:
+def runnable_modules(cpu: frozenset[str] = _FEATURES) -> list[Module]:
+    """Those that this build has, and that a CPU with these features can run."""
+    return [
+        module
+        for module in MODULES
+        if module.isa in _BUILT
+        and cpu.issuperset(module.features)
+        and (not module.optional or importlib.util.find_spec(f"dwplan._loops.{module.name}"))
+    ]
+
+
+def choose(cpu: frozenset[str], cap: str = "", modules: Iterable[Module] = MODULES) -> Target:
     """The best loops for a CPU with these features, up to the instruction set named `cap`."""
     ranks = {isa.name: isa.rank for isa in INSTRUCTION_SETS}
     most = ranks[arguments.choice("DWPLAN_ISA", cap, ranks)] if cap else max(ranks.values())
-    return target_for([isa for isa in _runnable(cpu) if isa.rank <= most][-1], cpu)
+    return target_for([isa for isa in _runnable(cpu) if isa.rank <= most][-1], cpu, modules)
 
 
-TARGET = choose(_FEATURES, os.environ.get("DWPLAN_ISA", "").strip())
+TARGET = choose(_FEATURES, os.environ.get("DWPLAN_ISA", "").strip(), runnable_modules())
 
 
 @cache

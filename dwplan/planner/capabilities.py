@@ -41,6 +41,7 @@ class Module(NamedTuple):
     instruction: str | None = None  # the dot product that does so, if it is not one of int16
     extra_features: tuple[str, ...] = ()  # that the instruction needs
     signed_input: bool = False  # integer inputs are multiplied as signed
+    octets: bool = False  # in matrix products, a lane sums eight products; see octets.pxi
     broadcasts_runs: bool = False  # one load repeats two or four reals over a vector
     converts_half: bool = False  # float16 is loaded and stored by the vector
 
@@ -51,6 +52,11 @@ class Module(NamedTuple):
     @property
     def features(self) -> tuple[str, ...]:
         return self.isa.features + self.extra_features
+
+    @property
+    def optional(self) -> bool:
+        """A build leaves it out if the compiler or the assembler is older than its instruction."""
+        return bool(self.extra_features)
 
 
 _AVX2_FEATURES = ("avx", "avx2", "fma", "f16c", "bmi2")
@@ -78,7 +84,9 @@ MODULES = (
     Module(AVX512, FLOAT64),
     Module(BASELINE, INT8, 2),
     Module(NEON, INT8, 4, "sdot", ("dotprod",), signed_input=True),
+    Module(NEON, INT8, 4, "smmla", ("dotprod", "i8mm"), signed_input=True, octets=True),
     Module(AVX2, INT8, 2),
+    Module(AVX2, INT8, 4, "vpdpbusd", ("avxvnni",)),
     Module(AVX512, INT8, 4, "vpdpbusd", ("avx512vnni",)),
 )
 

@@ -61,6 +61,7 @@ def _capabilities(arithmetic: Arithmetic) -> dict[str, int]:
         "INTEGER_SUMS": arithmetic.integer_sums,
         "PRODUCTS_PER_LANE": arithmetic.products_per_lane,
         "HAS_DOT_INSTRUCTION": arithmetic.instruction is not None,
+        "OCTETS": arithmetic.octets,
         "DOT_INPUT_SIGNED": arithmetic.signed_input,
         "MASKS": arithmetic.masks,
         "BROADCASTS_RUNS": arithmetic.broadcasts_runs,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dwplan.planner.capabilities import INSTRUCTION_SETS, MODULES, InstructionSet, Module
+from dwplan.planner.capabilities import INT8, MODULES, InstructionSet, Module
 from dwplan.planner.views import ceil_div
 
 KIB = 1024
@@ -33,6 +33,7 @@ class Arithmetic(NamedTuple):
     products_per_lane: int
     instruction: str | None
     signed_input: bool
+    octets: bool
     masks: bool
     broadcasts_runs: bool
     converts_half: bool
@@ -71,6 +72,7 @@ def arithmetic_of(module: Module) -> Arithmetic:
         products_per_lane=module.products_per_lane,
         instruction=module.instruction,
         signed_input=module.signed_input,
+        octets=module.octets,
         masks=isa.masks,
         broadcasts_runs=module.broadcasts_runs,
         converts_half=module.converts_half,
@@ -97,11 +99,13 @@ class Target(NamedTuple):
         raise KeyError(f"{self.name} has no {name} arithmetic")
 
 
-def target_for(isa: InstructionSet, features: Collection[str]) -> Target:
+def target_for(
+    isa: InstructionSet, features: Collection[str], modules: Iterable[Module] = MODULES
+) -> Target:
     """Where a CPU with these features cannot run a module of `isa`, a lower one serves."""
     best = {
         module.numbers: module
-        for module in MODULES
+        for module in modules
         if module.isa.rank <= isa.rank
         and set(module.isa.architectures) >= set(isa.architectures)
         and all(feature in features for feature in module.features)
@@ -110,5 +114,16 @@ def target_for(isa: InstructionSet, features: Collection[str]) -> Target:
     return Target(isa.name, isa.vector_bytes, isa.registers, arithmetics)
 
 
-_ALL_FEATURES = {feature for module in MODULES for feature in module.features}
-TARGETS = {isa.name: target_for(isa, _ALL_FEATURES) for isa in INSTRUCTION_SETS}
+def _every_target() -> dict[str, Target]:
+    """One for each 8-bit module. An instruction set's later ones are named as "avx2+avxvnni"."""
+    targets: dict[str, Target] = {}
+    for module in MODULES:
+        if module.numbers == INT8:
+            name = module.isa.name
+            if name in targets:
+                name += f"+{module.features[-1]}"
+            targets[name] = target_for(module.isa, module.features)
+    return targets
+
+
+TARGETS = _every_target()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from cases import ROOT
+from support import python
 
 from dwplan import _kernels
 from dwplan.cpu import features, isa
@@ -49,26 +50,47 @@ def test_no_chosen_module_needs_a_missing_feature(missing):
     ("missing", "chosen", "integers"),
     [
         ("dotprod", "avx512", "avx512_int8_vpdpbusd"),
-        ("avx512vnni", "avx512", "avx2_int8"),
-        ("avx512f", "avx2", "avx2_int8"),
+        ("avx512vnni", "avx512", "avx2_int8_vpdpbusd"),
+        ("avx512vnni avxvnni", "avx512", "avx2_int8"),
+        ("avx512f", "avx2", "avx2_int8_vpdpbusd"),
+        ("avx512f avxvnni", "avx2", "avx2_int8"),
         ("f16c", "baseline", "baseline_int8"),
         ("bmi2", "baseline", "baseline_int8"),
     ],
 )
 def test_the_next_best_module_serves(missing, chosen, integers):
-    target = isa.choose(EVERYTHING - {missing})
+    target = isa.choose(EVERYTHING - set(missing.split()))
     assert modules_of(target) == {f"{chosen}_float32", f"{chosen}_float64", integers}
 
 
-def test_arm_without_dot_products_keeps_its_floats():
-    assert modules_of(target_for(NEON, ())) == {"neon_float32", "neon_float64", "baseline_int8"}
+@x86_only
+def test_a_cap_of_avx2_keeps_its_dot_products():
+    assert "avx2_int8_vpdpbusd" in modules_of(isa.choose(EVERYTHING, "avx2"))
+
+
+@pytest.mark.parametrize(
+    ("cpu", "integers"),
+    [("", "baseline_int8"), ("dotprod", "neon_int8_sdot"), ("dotprod i8mm", "neon_int8_smmla")],
+)
+def test_arm_keeps_its_floats_whatever_its_dot_products(cpu, integers):
+    assert modules_of(target_for(NEON, cpu.split())) == {"neon_float32", "neon_float64", integers}
+
+
+def test_a_module_that_the_build_left_out_is_not_chosen(monkeypatch):
+    for module in MODULES:
+        if module.optional:
+            monkeypatch.setitem(sys.modules, f"dwplan._loops.{module.name}", None)
+    target = isa.choose(EVERYTHING, "", isa.runnable_modules(EVERYTHING))
+    assert target.name == isa.choose(EVERYTHING).name
+    assert target.dot_instruction is None
 
 
 def test_registers_that_the_system_does_not_save_are_not_used():
-    words = {**dict.fromkeys(_kernels.cpu_words, 2**32 - 1), "hwcap": 0}
+    words = {**dict.fromkeys(_kernels.cpu_words, 2**32 - 1), "hwcap": 0, "hwcap2": 0}
     assert features.usable({**words, "xcr0": 0b11}) == {"bmi2"}
     if sys.platform != "darwin":
-        assert features.usable({**words, "xcr0": 0b111}) == {"avx", "avx2", "fma", "f16c", "bmi2"}
+        usable = features.usable({**words, "xcr0": 0b111})
+        assert usable == {"avx", "avx2", "fma", "f16c", "bmi2", "avxvnni"}
 
 
 @pytest.fixture
@@ -120,3 +142,10 @@ def test_a_universal_python_builds_for_one_architecture(
 def test_two_architectures_at_once_are_refused(build_for):
     with pytest.raises(SystemExit, match="one architecture"):
         build_for("macosx-10.9-universal2", "arm64", ARCHFLAGS="-arch arm64 -arch x86_64")
+
+
+@pytest.mark.usefixtures("build_for")
+def test_a_compiler_that_lacks_an_instruction_leaves_its_module_out(tmp_path):
+    optional = "|".join(module.name for module in MODULES if module.optional)
+    python("setup.py", "build_ext", "--only", optional, "-b", tmp_path, cwd=ROOT, CC="false")
+    assert not list(tmp_path.rglob("*.so"))

@@ -8,9 +8,8 @@ import pytest
 
 import dwplan
 from dwplan import _kernels
-from dwplan.cpu import executors, features, isa
+from dwplan.cpu import executors, isa
 from dwplan.planner import contract, sizes
-from dwplan.planner.capabilities import MODULES
 from dwplan.planner.job import Algorithm
 from dwplan.planner.offer import Request
 from dwplan.planner.schedule import Layer, Schedule, plan_layer
@@ -18,12 +17,6 @@ from dwplan.planner.target import arithmetic_of
 from dwplan.spec.problem import make_problem, read_options
 
 FLOATS = isa.TARGET.arithmetic("float32")
-RUNNABLE = [
-    module
-    for module in MODULES
-    if module.isa.name in isa.available()
-    and features.usable(_kernels.cpu_words).issuperset(module.features)
-]
 
 
 def report_of(arithmetic):
@@ -38,7 +31,7 @@ def planned_layer():
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("module", RUNNABLE, ids=lambda module: module.name)
+@pytest.mark.parametrize("module", isa.runnable_modules(), ids=lambda module: module.name)
 def test_every_module_keeps_the_contract(module):
     assert isa.tile_loop(arithmetic_of(module), Algorithm.INDIRECT) is not None
 

@@ -60,6 +60,7 @@ def current_plans():
         f"{target} {layer['name']} {layout} {dtype}: "
         + summary(planned_for(problem_of(layer, layout, dtype), TARGETS[target]))
         for target, layer, (layout, dtype) in product(TARGETS, layers, VARIANTS)
+        if dtype == "int8" or target == TARGETS[target].name  # an extension changes only those
     ]
 
 

@@ -8,6 +8,11 @@ cdef enum:
     QUAD_COLUMNS = 16
 
 
+cdef inline int half_strip() noexcept nogil:
+    """The outputs that are summed at once: the quads leave no registers for more."""
+    return (LONGEST_STRIP if REGISTERS == 32 else LONGEST_STRIP_16) // 2
+
+
 cdef inline void insert_row(
     int columns, ivec* quads, const char* p, Py_ssize_t step, unsigned present, byte_slot slot,
     ivec flip, Py_ssize_t ahead,
@@ -26,7 +31,7 @@ cdef inline void sum_quads(
     int outputs, int stride, const ivec* quads, const Stencil* stencil, const char* header,
     const char* rotated, char* y, const Phase* along,
 ) noexcept nogil:
-    """Sum and store up to seven outputs: the quads leave no registers for more."""
+    """Sum and store up to half a strip."""
     cdef vec sums[7]
     cdef vec weights
     cdef int i, tap
@@ -44,7 +49,8 @@ cdef inline void roll_quad_strips(
 ) noexcept nogil:
     cdef ivec quads[QUAD_COLUMNS]
     cdef Phase across = stencil.across, rest = along
-    rest.outputs -= 7
+    cdef int half = half_strip()
+    rest.outputs -= half
     cdef ivec flip = isplat_bytes(stencil.flip), padding = isplat_bytes(stencil.padding)
     cdef int i, columns = (outputs - 1) * stride + 3
     cdef unsigned present = columns_present(&along, 3)
@@ -78,10 +84,10 @@ cdef inline void roll_quad_strips(
             if row < 2 or row % stride:
                 continue
             rotated = header + (1 + stencil.job.scaled + 3 * ((row - 2) & 3)) * VECTOR_BYTES
-            sum_quads(min(outputs, 7), stride, quads, stencil, header, rotated, y, &along)
-            if outputs > 7:
-                second = y + 7 * along.y_step
-                sum_quads(outputs - 7, stride, quads + 7, stencil, header, rotated, second, &rest)
+            sum_quads(min(outputs, half), stride, quads, stencil, header, rotated, y, &along)
+            if outputs > half:
+                second = y + half * along.y_step
+                sum_quads(outputs - half, 1, quads + half, stencil, header, rotated, second, &rest)
             y += across.y_step
             look_ahead(stencil.lookahead, along.outputs)
         header += stencil.job.weights_block
@@ -90,16 +96,16 @@ cdef inline void roll_quad_strips(
 cdef void roll_quads(const Stencil* stencil) noexcept nogil:
     cdef Strips strips = strips_of(&stencil.along)
     cdef Phase strip
-    while next_strip(&strips, 14 // stencil.along.stride):
+    while next_strip(&strips, 2 * half_strip() // stencil.along.stride):
         strip = strips.strip
-        if strip.stride == 2 and strip.outputs > 4:
+        if REGISTERS == 32 and strip.stride == 2 and strip.outputs > 4:
             roll_quad_strips(7, 2, stencil, strip)
         elif strip.stride == 2:
             roll_quad_strips(4, 2, stencil, strip)
-        elif strip.outputs > 10:
+        elif REGISTERS == 32 and strip.outputs > 10:
             roll_quad_strips(14, 1, stencil, strip)
         elif strip.outputs > 7:
-            roll_quad_strips(10, 1, stencil, strip)
+            roll_quad_strips(10 if REGISTERS == 32 else 8, 1, stencil, strip)
         elif strip.outputs > 4:
             roll_quad_strips(7, 1, stencil, strip)
         elif strip.outputs > 2:

@@ -89,10 +89,13 @@ cdef inline Py_ssize_t list_run(
 ) noexcept nogil:
     """List the offsets of `count` inputs, and return how many steps of a sum they make.
 
-    Dot products take a lane of them at a step. The last may run past the end, under zero weights.
+    Dot products take a lane of them at a step, or an octet. The last step may run past the end,
+    under zero weights.
     """
     cdef Py_ssize_t i
-    if PRODUCTS_PER_LANE > 1:
+    if OCTETS:
+        count, step = steps_to(count, 8), 8
+    elif PRODUCTS_PER_LANE > 1:
         count, step = steps_to(count, PRODUCTS_PER_LANE), REAL_BYTES
     for i in range(count):
         offsets[i] = start + i * step

@@ -373,8 +373,10 @@ cdef inline void multiply_strip(
     cdef int i, v, vectors = panel.vectors
     for v in range(vectors):
         value = vsplat(0) if product.bare else vload(w + v * VECTOR_BYTES)
-        for i in range(pixels):
+        for i in range(pixels + (OCTETS and pixels % 2)):
             sums[v][i] = value
+    if OCTETS:
+        trade_halves(vectors, pixels, sums)
     if not product.bare:
         w += (1 + product.job.scaled) * vectors * VECTOR_BYTES
 
@@ -386,12 +388,16 @@ cdef inline void multiply_strip(
         if not find_inputs(pixels, inputs, product, first + tap * product.pixels, count):
             w += product.steps * vectors * VECTOR_BYTES
             continue
+        if OCTETS:
+            w = add_octet_products(vectors, pixels, sums, inputs, w, product)
         # A panel of one vector already has a load for each multiply-add, and cannot prefetch too.
         # Widened inputs are in scratch.
-        if vectors > 1 and not WIDENS and unlikely(product.far):
+        elif vectors > 1 and not WIDENS and unlikely(product.far):
             w = add_products(panel, pixels, True, sums, inputs, w, product)
         else:
             w = add_products(panel, pixels, False, sums, inputs, w, product)
+    if OCTETS:
+        trade_halves(vectors, pixels, sums)
 
     if panel.packed:
         store_packed(panel, pixels, sums, product, first)

@@ -48,4 +48,11 @@ typedef __m256i lane_mask;
 #define vload_half(p) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(p)))
 #define vpack_half(v) ((vec)_mm256_castsi128_si256(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)))
 #define pair_products(a, b) ((ivec)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
+#define iload_spread(p) ((ivec)_mm256_set1_epi64x(load_as(int64_t, p)))
+typedef struct { __m256i from, kept; } byte_slot; /* a shuffle that zeroes the other bytes, and their mask */
+#define byte_slot_of(byte) ((byte_slot){(__m256i)~((255 - (words)lane_numbers()) << 8 * (byte)), _mm256_set1_epi32(~(255u << 8 * (byte)))})
+#define iinsert_bytes(quads, spread, slot) ((ivec)(((__m256i)(quads) & (slot).kept) | _mm256_shuffle_epi8((__m256i)(spread), (slot).from)))
+#ifdef __AVXVNNI__
+#define idot(x, w, sum) ((ivec)_mm256_dpbusd_avx_epi32((__m256i)(sum), (__m256i)(x), (__m256i)(w)))
+#endif
 #endif

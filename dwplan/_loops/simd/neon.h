@@ -40,4 +40,8 @@ typedef uint8x16_t byte_slot;
 #define DOT_INPUT_SIGNED 1
 #define idot(x, w, sum) ((ivec)vdotq_s32((int32x4_t)(sum), (int8x16_t)(x), (int8x16_t)(w)))
 #endif
+#if defined(__ARM_FEATURE_MATMUL_INT8) && INTEGER_SUMS
+#define iload_octets(a, b) ((ivec)vcombine_s8(vld1_s8((const int8_t *)(a)), vld1_s8((const int8_t *)(b))))
+#define idot_octets(x, w, sum) ((ivec)vmmlaq_s32((int32x4_t)(sum), (int8x16_t)(x), (int8x16_t)(w)))
+#endif
 #endif

@@ -83,6 +83,8 @@ PRIMITIVE addresses addresses_from(const char *first, ptrdiff_t step) { addresse
 PRIMITIVE char *advance(const char *p, ptrdiff_t step) { p += step; __asm__("" : "+r"(p)); return (char *)p; }
 /* The same mask, hidden so that its bits are tested where they are used and not kept apart. */
 PRIMITIVE unsigned opaque(unsigned mask) { __asm__ volatile("" : "+r"(mask)); return mask; }
+/* The compiler moves no instruction across this, so loads that it would hoist take no registers. */
+#define keep_order() __asm__ volatile("")
 /* The same vector, in a register, so that it is loaded once and not by each of its users. */
 #ifdef __x86_64__
 PRIMITIVE vec vkeep(vec v) { __asm__("" : "+v"(v)); return v; }
@@ -210,6 +212,13 @@ PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) 
 #define isub_int16(a, b) ((ivec)((halves)(a) - (halves)(b)))
 #define isplat_int16(value) ((ivec)((uint16_t)(value) + (halves){0}))
 #define iadd_bytes(a, b) ((ivec)((VECTOR(uint8_t, VECTOR_BYTES))(a) + (VECTOR(uint8_t, VECTOR_BYTES))(b)))
+#ifdef idot_octets /* x and w hold two octets each. Lane 2i + j adds the dot product of x's ith and w's jth */
+#define OCTETS 1
+#else
+#define OCTETS 0
+#define idot_octets(x, w, sum) (__builtin_trap(), (x) + (w) + (sum))
+#define iload_octets(a, b) (__builtin_trap(), isplat((a) - (b)))
+#endif
 #define isplat_bytes(value) ((ivec)((uint32_t)(value) * 0x01010101u + (words){0}))
 #ifndef iinsert_bytes /* load LANES bytes in any arrangement, then put one into the same byte of each lane */
 typedef int byte_slot;

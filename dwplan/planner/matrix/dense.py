@@ -87,7 +87,9 @@ class _Product(Draft):
             self.addresses = 1
             self.runs = problem.rows.kernel if self.columns.tap_step == 1 else problem.taps
         run = problem.taps * problem.depth // (self.addresses * self.runs)
-        steps_per_run = ceil_div(run, arithmetic.products_per_lane * self.lanes_per_output)
+        self.at_once = 2 if arithmetic.octets else 1  # steps: an octet counts as its two quads
+        products = self.at_once * arithmetic.products_per_lane * self.lanes_per_output
+        steps_per_run = self.at_once * ceil_div(run, products)
         self.terms = request.facts.terms if arithmetic.quads else 1
         self.steps_per_address = self.terms * self.runs * steps_per_run
         self.sum_steps = self.addresses * self.steps_per_address
@@ -116,7 +118,7 @@ class _Product(Draft):
             padding = problem.columns.out_size * problem.columns.kernel - across
             addresses = down * (across + (1 - _SKIPPED_COLUMNS) * padding)
         each = self.vectors * self.steps_per_address * panels.multiply_add_cost(self.panel)
-        each *= panels.WIDENED_MULTIPLY_ADD if self.arithmetic.widens else 1
+        each *= panels.WIDENED_MULTIPLY_ADD if self.arithmetic.widens else 1 / self.at_once
         each += _PANEL_START * ceil_div(self.vectors, self.panel)
         each += _TABLE_ENTRY * (self.addresses > 1)
         if self.paired:
@@ -179,8 +181,9 @@ class _Product(Draft):
     def offer(self) -> Offer:
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         tiling, buffers = self.cut(self.channels, (ROWS, COLUMNS, CHANNELS))
-        # A last, partial quad would read past the input.
-        always_load = arithmetic.widens or (arithmetic.quads and problem.depth % 4 != 0)
+        # A last, partial quad or octet would read past the input.
+        overruns = arithmetic.quads and problem.depth % (4 * self.at_once) != 0
+        always_load = arithmetic.widens or overruns
         flips = (problem.dtype.kind == "i") != arithmetic.signed_input  # the sign bit of each byte
         loads = self.unfolds or always_load or (flips if self.dots else request.converts_input)
         per_tile: float = ceil_div(problem.out_channels, self.channels) * TILE

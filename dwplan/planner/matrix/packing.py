@@ -34,7 +34,7 @@ class DensePacking(NamedTuple):
     panel: int
     lanes_per_output: int
     paired: bool
-    # Dot products take a lane of adjacent inputs at a step, so they pad each run of adjacent inputs.
+    # Dot products take a lane of adjacent inputs at a step, so they pad each run of them.
     # A pixel has `addresses` in the table, and each reaches `runs` runs, once for each term.
     addresses: int = 1
     runs: int = 1
@@ -47,7 +47,10 @@ class DensePacking(NamedTuple):
             matrix = self._share_lanes(matrix, problem.groups)
         elif self.paired:
             matrix = Matrix(*map(self._twice, matrix))
-        return deal_panels(matrix, problem.groups, self.arithmetic.lanes, self.panel)
+        packed = deal_panels(matrix, problem.groups, self.arithmetic.lanes, self.panel)
+        if self.arithmetic.octets:
+            self._join_quads(packed.reshape(problem.groups, -1), *map(len, matrix))
+        return packed
 
     def size(self, outputs: int) -> int:
         """The elements of a packed float matrix of one group."""
@@ -107,8 +110,20 @@ class DensePacking(NamedTuple):
         runs = weights.reshape(self.addresses * self.runs, -1, outputs)
         if self.arithmetic.widens:
             return as_int16_lanes(runs)
+        if self.arithmetic.octets:
+            runs = np.pad(runs, ((0, 0), (0, -runs.shape[1] % 8), (0, 0)))
         quads = as_quads(runs, self.terms)
         return quads.reshape(self.terms, self.addresses, -1, outputs).swapaxes(0, 1)
+
+    def _join_quads(self, groups: Array, header_rows: int, body_rows: int) -> None:
+        """Turn every two rows of quads into one of octets, in the panels of each group."""
+        rows, widest = header_rows + body_rows, self.panel * self.arithmetic.lanes
+        whole, rest = divmod(groups.shape[1] // rows, widest)
+        panels = np.split(groups, [whole * rows * widest], axis=1)
+        for part, count, width in zip(panels, (whole, 1), (widest, rest), strict=True):
+            body = part.reshape(len(groups), count, rows, width)[:, :, header_rows:]
+            quads = body.reshape(len(groups), count, body_rows // 2, 2, width)
+            body[...] = quads.swapaxes(-1, -2).reshape(body.shape)
 
     def _twice(self, rows: Array) -> Array:
         """Each column once for each pixel of a pair, and then zeros up to a whole vector."""
