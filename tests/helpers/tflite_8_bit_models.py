@@ -41,8 +41,8 @@ def conv(net, x, kernel_shape, result, depthwise=False, **details):
 def network(dtype, size=16):
     """An inverted residual block and a classifier. Its ports are uint8, as converters can make."""
     net, image = Network(), (1, size, size)
-    x = net.input(*image, 3, dtype="uint8", scales=Scales(1 / 128, 127))
-    x = net.add("QUANTIZE", x, shape=(*image, 3), dtype=dtype, scales=scales(1 / 128, 127, dtype))
+    x = net.input(*image, 3, dtype="uint8", scales=Scales(0.008, 127))
+    x = net.add("QUANTIZE", x, shape=(*image, 3), dtype=dtype, scales=scales(0.008, 127, dtype))
     clamped, signed = scales(6 / 255, 0, dtype), scales(0.07, 120, dtype)
     x = conv(net, x, (8, 3, 3, 3), scales(0.03, 131, dtype), shape=(*image, 8))
     y = conv(net, x, (24, 1, 1, 8), clamped, shape=(*image, 24), **RELU6)

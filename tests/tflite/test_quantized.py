@@ -152,7 +152,7 @@ def test_8_bit_weights_alone_run_in_float(depthwise, scale, dtype):
 def test_8_bit_ports_have_their_scales():
     model = dwplan.load(network("int8"))
     assert [(port.dtype, port.quantization) for port in (*model.inputs, *model.outputs)] == [
-        (np.uint8, (1 / 128, 127)),
+        (np.uint8, (np.float32(0.008), 127)),
         (np.int8, (np.float32(0.09), -3)),
         (np.uint8, (np.float32(0.07), 120)),
     ]
@@ -183,6 +183,17 @@ def test_bad_scales_are_refused_as_the_file_loads(of_input, of_weights, message)
     y = net.add("CONV_2D", x, kernel, dtype="int8", scales=Scales(1), options="Conv2D", **STRIDES)
     with pytest.raises(ValueError, match=f"is damaged: .*{message}"):
         dwplan.load(net.file(y))
+
+
+@both_types
+def test_extreme_scales_run(dtype):
+    """Each in turn is the least or the greatest that float32 holds."""
+    content, feed = network(dtype, 4), stored((1, 4, 4, 3), "uint8")
+    for scale in 0.008, 0.03, 6 / 255, 0.07, 0.09:
+        assert np.float32(scale).tobytes() in content
+        for extreme in 1e-45, 3e38:
+            mutant = content.replace(np.float32(scale).tobytes(), np.float32(extreme).tobytes())
+            assert len(dwplan.load(mutant).run(feed)) == 2
 
 
 @both_types
