@@ -31,6 +31,7 @@ FOLDING_BUDGET_PER_ELEMENT = 8
 class GraphBuilder:
     def __init__(self) -> None:
         self.origin = "a node"  # what messages call the nodes that are added next
+        self.whole_numbers: set[Value] = set()  # the floats that were given to `with_reals`
         self._nodes: list[Node] = []
         self._inputs: list[Value] = []
         self._reals: dict[Value, Value] = {}
@@ -124,6 +125,7 @@ class GraphBuilder:
     def with_reals(self, integers: Value, reals: Value) -> Value:
         """The integers, whose cast to float32 is then `reals`. That may leave them unused."""
         self._reals[integers] = reals
+        self.whole_numbers.add(reals)
         return integers
 
     def quantize(

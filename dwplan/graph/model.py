@@ -18,6 +18,7 @@ from dwplan.runtime.arena import Arenas
 from dwplan.runtime.program import Context
 from dwplan.spec import arguments
 from dwplan.spec.arguments import Array
+from dwplan.spec.quantization import QUANTIZED_TYPES
 from dwplan.spec.slots import Shape
 
 _ASSUMED_SIZE = 256  # of an image axis that `describe` is not told
@@ -234,6 +235,13 @@ def compile_graph(
     """Models that take turns may share their `arenas`."""
     named = zip(input_names, graph.inputs, strict=True)
     inputs = [Port._of(name, x.dtype, x.shape, x.quantization) for name, x in named]
+    ports = (*inputs, *outputs)
+    if any(port.dtype in QUANTIZED_TYPES for port in ports):
+        from dwplan.graph.passes.quantized import scalings_of  # as in `optimise`
+
+        scalings = scalings_of(graph)
+        for port, value in zip(ports, graph.inputs + graph.outputs, strict=True):
+            port.quantization = port.quantization or scalings.get(value)
     return Model(runner_of(graph), inputs, outputs, n_threads, metadata, arenas, defaults)
 
 

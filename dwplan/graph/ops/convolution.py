@@ -16,6 +16,7 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.op import Emitter, Op, Sized, Tensor, Type, Value
 from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.quantized import ByteEpilogue
 from dwplan.graph.ops.slides import Slide, out_sizes
 from dwplan.graph.ops.stored import Constant, Stored, real
 from dwplan.planner.schedule import Pooling
@@ -39,7 +40,7 @@ T = TypeVar("T")
 Prepare: TypeAlias = Callable[[LayersStep], LayersStep]
 
 _STILL = Slide()  # along an axis that a layer does not have
-_RESIDUALS = RESIDUAL, apply("add", Operand(1), RESULT)
+RESIDUALS = RESIDUAL, apply("add", Operand(1), RESULT)
 _ONLY_FLOAT32 = {"log", "erf", "gelu"}  # functions whose compiled forms are no more precise
 
 
@@ -55,7 +56,8 @@ class Filter:
     slides: tuple[Slide, ...]
     padding_mode: str = "zeros"
     activation: Activation = IDENTITY
-    epilogue: Elementwise | None = None  # of the activation's result, and of so many more operands:
+    # Of the activation's result, and of so many more operands.
+    epilogue: Elementwise | ByteEpilogue | None = None
     operands: int = 0
     stored: tuple[Stored, Constant | None] | None = None  # the weights and bias, if quantized
     quantization: Quantization | None = None  # once a pass has made it an 8-bit layer
@@ -171,10 +173,15 @@ class Stage(NamedTuple):
         """None without an epilogue that the store can apply."""
         if not layer.epilogue or op.broadcast([shape, *(x.shape for x in operands)]) != shape:
             return None
-        expression = layer.epilogue.expression
-        if layer.dtype != op.FLOAT32 and _ONLY_FLOAT32 & {t.function for t in terms(expression)}:
-            return None
-        packed = epilogue_of(layer.activation, expression, len(operands))
+        packed: bytes | None
+        if isinstance(layer.epilogue, ByteEpilogue):
+            packed = layer.epilogue.packed()
+        else:
+            expression = layer.epilogue.expression
+            functions = (term.function for term in terms(expression))
+            if layer.dtype != op.FLOAT32 and not _ONLY_FLOAT32.isdisjoint(functions):
+                return None
+            packed = epilogue_of(layer.activation, expression, len(operands))
         images = [each for x in operands if (each := layer.images(x.broadcast_to(shape)))]
         if packed is None or len(images) < len(operands):
             return None
@@ -184,7 +191,8 @@ class Stage(NamedTuple):
         epilogue = self.layer.epilogue
         if not (epilogue and self.is_whole):
             return str(self.layer)
-        return f"{self.layer}, {'residual' if epilogue.expression in _RESIDUALS else epilogue}"
+        is_residual = isinstance(epilogue, Elementwise) and epilogue.expression in RESIDUALS
+        return f"{self.layer}, {'residual' if is_residual else epilogue}"
 
 
 @dataclass(frozen=True, eq=False)

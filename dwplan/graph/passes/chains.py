@@ -9,11 +9,14 @@ from dwplan.graph.ops import op
 from dwplan.graph.ops.convolution import Convolution, Filter
 from dwplan.graph.ops.elementwise import Elementwise
 from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.quantized import Arithmetic, ByteEpilogue, Lookup
 from dwplan.graph.ops.transposed import TransposedConvolution
 from dwplan.graph.passes.expressions import reduced_values
-from dwplan.graph.passes.folding import filter_of
+from dwplan.graph.passes.folding import LAYERS, filter_of
 from dwplan.graph.values import Graph, Node
 from dwplan.spec.expression import Operand, substitute
+
+_EXPRESSIONS = Elementwise, Lookup, Arithmetic
 
 
 def link_chains(graph: Graph) -> Graph:
@@ -41,12 +44,24 @@ def link_chains(graph: Graph) -> Graph:
 
 
 def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
+    layer, expressions = node, []
+    while isinstance(layer.op, _EXPRESSIONS) and layer in links:
+        expressions.insert(0, layer.op)
+        layer = links[layer]
+    if isinstance(follower.op, (Lookup, Arithmetic)):
+        is_8_bit = isinstance(layer.op, LAYERS) and filter_of(layer).quantization
+        if not is_8_bit or follower.output.dtype != node.output.dtype:
+            return False
+        epilogue: ByteEpilogue | None = ByteEpilogue()
+        for step in *expressions, follower.op:
+            assert not isinstance(step, Elementwise)
+            epilogue = epilogue and epilogue.then(step)
+        return epilogue is not None
     if isinstance(follower.op, Elementwise):
         values = (*follower.inputs, follower.output)
         is_one_type = all(value.dtype == node.output.dtype for value in values)
         is_one_type &= node.output.dtype.kind == "f"
-        return isinstance(node.op, (Convolution, TransposedConvolution)) and is_one_type
-    layer = links.get(node, node) if isinstance(node.op, Elementwise) else node
+        return isinstance(node.op, LAYERS) and is_one_type
     if isinstance(layer.op, Convolution) and isinstance(follower.op, Pool):
         is_2d = len(filter_of(layer).slides) == 2
         return is_2d and follower.op.suits_bands and node.output.dtype.itemsize <= 4
@@ -60,13 +75,21 @@ def _chain(run: list[Node]) -> Node:
     inputs = list(run[0].inputs)
     pool = run[-1].op if isinstance(run[-1].op, Pool) else None
     for before, node in pairwise(run[:-1] if pool else run):
-        if not isinstance(node.op, Elementwise):
+        if not isinstance(node.op, _EXPRESSIONS):
             filters.append(filter_of(node))
             continue
         others = [value for value in node.inputs if value is not before.output]
-        numbers = [Operand(others.index(v) + 1 if v in others else 0) for v in node.inputs]
-        epilogue = Elementwise(substitute(node.op.expression, numbers))
-        filters[-1] = replace(filters[-1], epilogue=epilogue, operands=len(others))
+        layer, step = filters[-1], node.op
+        epilogue: Elementwise | ByteEpilogue | None
+        if isinstance(step, Elementwise):
+            numbers = [Operand(others.index(v) + 1 if v in others else 0) for v in node.inputs]
+            epilogue = Elementwise(substitute(step.expression, numbers))
+        else:
+            if isinstance(step, Arithmetic) and node.inputs[1] is before.output:
+                step = step.exchanged()
+            assert not isinstance(layer.epilogue, Elementwise)
+            epilogue = (layer.epilogue or ByteEpilogue()).then(step)
+        filters[-1] = replace(layer, epilogue=epilogue, operands=layer.operands + len(others))
         inputs += others
     chain: op.Op = Convolution(tuple(filters), pool)
     if isinstance(run[0].op, TransposedConvolution):  # only an expression follows one

@@ -46,7 +46,7 @@ def _is_gate(node: Node, gates: set[Value]) -> bool:
     elif isinstance(node.op, Convolution):
         layer = node.op.filters[-1]
         low, high = layer.activation.low, layer.activation.high
-        if layer.epilogue:
+        if isinstance(layer.epilogue, Elementwise):
             low, high = _bounds(layer.epilogue.expression, {0: (low, high)})
     else:
         return isinstance(node.op, View) and node.inputs[0] in gates

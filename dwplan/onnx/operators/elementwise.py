@@ -39,7 +39,6 @@ _BINARY = {
     "GreaterOrEqual": "greater_equal",
     "Less": "less",
     "LessOrEqual": "less_equal",
-    "Mul": "multiply",
     "Or": "or",
     "Pow": "power",
     "PRelu": "prelu",
@@ -76,6 +75,15 @@ def _variadic(function: str) -> Translation:
 OPERATORS |= {name: _unary(function) for name, function in _UNARY.items()}
 OPERATORS |= {name: _binary(function) for name, function in _BINARY.items()}
 OPERATORS |= {name: _variadic(function) for name, function in _VARIADIC.items()}
+
+
+@translates("Mul")
+def _mul(g: GraphBuilder, a: Value, b: Value) -> Value:
+    product = g.apply("multiply", a, b)
+    # Scaled integer sums are quantized again, which magnifies any change of a last bit. So a step
+    # that changes nothing keeps this product and the bias after it from being one multiply-add.
+    is_scaling = a in g.whole_numbers or b in g.whole_numbers
+    return g.apply("subtract", product, 0.0) if is_scaling else product
 
 
 @translates("Where")

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from dwplan.graph.ops.conversions import Dequantize, Quantize, Scaling
+from dwplan.graph.ops.convolution import RESIDUALS
 from dwplan.graph.ops.elementwise import Elementwise
-from dwplan.graph.ops.op import FLOAT32, Value
+from dwplan.graph.ops.op import FLOAT32, Op, Value
 from dwplan.graph.ops.pooling import Pool
 from dwplan.graph.ops.quantized import Arithmetic, Lookup, every_value
 from dwplan.graph.ops.reductions import Reduce
 from dwplan.graph.ops.resize import Resize
+from dwplan.graph.passes.activations import as_clamp
 from dwplan.graph.passes.expressions import is_compiled
 from dwplan.graph.passes.folding import LAYERS, filter_of, with_filter
 from dwplan.graph.passes.quantized.layers import quantized_layer
@@ -21,6 +24,7 @@ from dwplan.graph.values import Graph, Node
 from dwplan.planner.steps import Rescaling
 from dwplan.spec.activation import Activation
 from dwplan.spec.expression import Expression, Operand, dequantized, quantized, substitute
+from dwplan.spec.residual import Residual
 
 
 def absorb_conversions(graph: Graph) -> Graph:
@@ -38,67 +42,74 @@ class _Absorber:
     def rewritten(self, node: Node) -> list[Node]:
         if node in self._absorbed:
             return []
-        reader = self._readers.get(node.output)
+        op, reader = node.op, self._readers.get(node.output)
         quantize = reader if reader and is_per_tensor(reader, Quantize) else None
-        if isinstance(node.op, LAYERS):
-            return self._layer(node, quantize)
-        if isinstance(node.op, Elementwise):
-            return [self._expression(node, node.op, quantize)]
-        source = self._makers.get(node.inputs[0]) if quantize else None
-        is_average = isinstance(node.op, (Pool, Reduce, Resize))
-        if is_average and source and quantize and source.inputs[0].dtype == quantize.output.dtype:
-            assert isinstance(node.op, (Pool, Reduce, Resize))
+        if isinstance(op, Elementwise):
+            return [self._expression(node, op, quantize)]
+        is_layer = isinstance(op, LAYERS) and filter_of(node).stored
+        if not (is_layer or isinstance(op, (Pool, Reduce, Resize))):
+            return [node]
+        source = self._makers.get(node.inputs[0])
+        if source and quantize and (nodes := self._between(source, node, quantize)):
             self._absorbed.add(quantize)
-            rescaling = Rescaling(*scaling_of(source)[:2], *scaling_of(quantize)[:2])
-            inputs = (*source.inputs, *node.inputs[1:])
-            return [
-                Node(replace(node.op, rescaling=rescaling), inputs, quantize.output, node.origin)
-            ]
+            return nodes
+        if is_layer:  # it stays float, and need not keep its integers
+            node = replace(node, op=with_filter(node, replace(filter_of(node), stored=None)))
         return [node]
 
-    def _layer(self, node: Node, quantize: Node | None) -> list[Node]:
-        layer, source = filter_of(node), self._makers.get(node.inputs[0])
-        if not layer.stored:
-            return [node]
-        if source and quantize:
-            [x], y, (scale, zero_point, _) = source.inputs, quantize.output, scaling_of(quantize)
-            # A layer's result has the type of its input, so another type takes a table.
-            shift = int(np.iinfo(x.dtype).min - np.iinfo(y.dtype).min)
-            output = Scaling(scale, zero_point + shift)
-            if found := quantized_layer(layer, x.dtype, scaling_of(source), output):
-                self._absorbed.add(quantize)
-                if shift:
-                    result = Value(x.dtype, y.shape)
-                    table = (every_value(x.dtype).astype(int) - shift).astype(y.dtype)
-                    turn = Node(Lookup(table), (result,), y, node.origin)
-                    return [Node(with_filter(node, found), (x,), result, node.origin), turn]
-                reader = self._readers.get(y)
-                if reader and (clamp := _as_clamp(reader, output, found.activation)):
-                    self._absorbed.add(reader)
-                    found, y = replace(found, activation=clamp), reader.output
-                return [Node(with_filter(node, found), (x,), y, node.origin)]
-        return [replace(node, op=with_filter(node, replace(layer, stored=None)))]
+    def _between(self, source: Node, node: Node, quantize: Node) -> list[Node]:
+        """The op from 8 bits to 8 bits, or nothing. A change of type takes a table after it."""
+        [x], y, (scale, zero_point, _) = source.inputs, quantize.output, scaling_of(quantize)
+        shift = int(np.iinfo(x.dtype).min) - int(np.iinfo(y.dtype).min)
+        before, after = scaling_of(source), Scaling(scale, zero_point + shift)
+        op: Op
+        if isinstance(node.op, (Pool, Reduce, Resize)):
+            op = replace(node.op, rescaling=Rescaling(*before[:2], *after[:2]))
+        elif layer := quantized_layer(filter_of(node), x.dtype, before, after):
+            reader = None if shift else self._readers.get(y)
+            if reader and (clamp := _as_clamp(reader, after, layer.activation)):
+                self._absorbed.add(reader)
+                layer, y = replace(layer, activation=clamp), reader.output
+            op = with_filter(node, layer)
+        else:
+            return []
+        result = Value(x.dtype, y.shape) if shift else y
+        nodes = [Node(op, (x, *node.inputs[1:]), result, node.origin)]
+        if shift:
+            table = (every_value(x.dtype).astype(int) - shift).astype(y.dtype)
+            nodes.append(Node(Lookup(table), (result,), y, node.origin))
+        return nodes
 
     def _expression(self, node: Node, op: Elementwise, quantize: Node | None) -> Node:
         sources = list(map(self._makers.get, node.inputs))
         is_real = all(value.dtype == FLOAT32 for value in (*node.inputs, node.output))
         if not ((quantize or any(sources)) and is_real and is_compiled(op.expression)):
             return node
-        operands: list[Expression] = [
-            dequantized(Operand(number), *scaling_of(source).numbers) if source else Operand(number)
-            for number, source in enumerate(sources)
-        ]
-        expression, y = substitute(op.expression, operands), node.output
+        inputs, operands = list(node.inputs), list[Expression](map(Operand, range(len(sources))))
+        for number, source in enumerate(sources):
+            if source:
+                [inputs[number]] = source.inputs
+                operands[number] = dequantized(Operand(number), *scaling_of(source).numbers)
+        expression, y, residual = substitute(op.expression, operands), node.output, None
         if quantize:
             self._absorbed.add(quantize)
             expression, y = quantized(expression, *scaling_of(quantize).numbers), quantize.output
-        inputs = tuple(s.inputs[0] if s else x for x, s in zip(node.inputs, sources, strict=True))
-        words = [str(op)]
-        if any(x.data is None and not s for x, s in zip(node.inputs, sources, strict=True)):
-            words = ["dequantize"] * any(sources) + words + ["quantize"] * bool(quantize)
-        elif not quantize:
-            words.insert(0, "dequantize")
-        return Node(Arithmetic(expression, y.dtype, ", ".join(words)), inputs, y, node.origin)
+            residual = _as_residual(op.expression, sources, quantize)
+        is_8_bit = quantize and all(x.dtype != FLOAT32 or x.data is not None for x in inputs)
+        words = ["dequantize"] * any(sources) + [str(op)] + ["quantize"] * bool(quantize)
+        title = f"{op} 8-bit" if is_8_bit else ", ".join(words)
+        return Node(Arithmetic(expression, y.dtype, title, residual), tuple(inputs), y, node.origin)
+
+
+def _as_residual(
+    expression: Expression, sources: Sequence[Node | None], quantize: Node
+) -> Residual | None:
+    total, *bounds = as_clamp(expression)
+    pairs = [scaling_of(source)[:2] for source in sources if source]
+    if total not in RESIDUALS or len(pairs) != 2:
+        return None
+    low, high = scaling_of(quantize).quantize(np.array(bounds), quantize.output.dtype).tolist()
+    return Residual(pairs[0], pairs[1], scaling_of(quantize)[:2], low, high)
 
 
 def _as_clamp(node: Node, scaling: Scaling, before: Activation) -> Activation | None:

@@ -44,6 +44,23 @@ def _moved(node: Node) -> int:
     return 0
 
 
+def scalings_of(graph: Graph) -> dict[Value, tuple[float, int]]:
+    """The scale and zero point of each 8-bit value that only moves part from a conversion."""
+    found: dict[Value, tuple[float, int]] = {}
+    for node in reversed(graph.nodes):
+        if is_per_tensor(node, Dequantize):
+            found[node.inputs[0]] = scaling_of(node)[:2]
+        elif node.output in found:
+            found |= dict.fromkeys(node.inputs[: _moved(node)], found[node.output])
+    for node in graph.nodes:
+        if is_per_tensor(node, Quantize):
+            found[node.output] = scaling_of(node)[:2]
+        elif len(pairs := set(map(found.get, node.inputs[: _moved(node)]))) == 1:
+            if pair := pairs.pop():
+                found[node.output] = pair
+    return found
+
+
 def _quantized_constant(x: Value, scaling: Scaling, dtype: Type) -> Value:
     assert x.data is not None
     return Value(dtype, x.shape, data=scaling.quantize(x.data, dtype))
