@@ -36,6 +36,7 @@ include "direct/cascade.pxi"
 include "direct/along.pxi"
 include "direct/channels.pxi"
 include "direct/rows.pxi"
+include "direct/twins.pxi"
 include "matrix/product.pxi"
 include "matrix/octets.pxi"
 include "matrix/panels.pxi"
@@ -55,6 +56,8 @@ cdef TileLoop loop_of(Algorithm algorithm) noexcept nogil:
             return channels_tile
     elif has_cascade() and algorithm == CHANNELS_CASCADE:
         return channels_tile
+    elif INTEGER_SUMS and not DOT_INPUT_SIGNED and algorithm == CHANNELS_TWINS:
+        return twins_tile
     elif not INTEGER_SUMS and algorithm in (ROWS_DOWN, ROWS_ROLLING, ROWS_ALONG):
         return rows_tile
     elif algorithm in (INDIRECT, IM2COL):

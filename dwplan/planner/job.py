@@ -19,6 +19,7 @@ class Algorithm(IntEnum):
     CHANNELS_ROLLING = auto()
     CHANNELS_CASCADE = auto()
     CHANNELS_SHORT = auto()
+    CHANNELS_TWINS = auto()
     ROWS_DOWN = auto()
     ROWS_ROLLING = auto()
     ROWS_ALONG = auto()

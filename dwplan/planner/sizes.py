@@ -13,6 +13,7 @@ ROLLING_STRIP = 7  # outputs of a 3×3 strip, with 32 registers
 ROLLING_STRIP_16 = 3  # with 16
 CASCADE_STRIP = 5  # outputs of a strip whose row of inputs is in registers
 SHORT_STRIP = 6  # outputs of a strip whose kernel is one short line
+TWIN_VECTORS = 4  # of sums, for each of the twins
 ALONG_VECTORS = 8  # in a strip that lies along a row
 WIDEST_CHUNK = 7  # taps whose weights are in registers at once
 WIDEST_PANEL = 4  # vectors of output channels, with 32 registers
@@ -61,6 +62,7 @@ CONSTANTS = {
     "ROLLING_STRIP_16": ROLLING_STRIP_16,
     "CASCADE_STRIP": CASCADE_STRIP,
     "SHORT_STRIP": SHORT_STRIP,
+    "TWIN_VECTORS": TWIN_VECTORS,
     "ALONG_VECTORS": ALONG_VECTORS,
     "WIDEST_CHUNK": WIDEST_CHUNK,
     "WIDEST_PANEL": WIDEST_PANEL,

@@ -306,7 +306,7 @@ def test_the_samples_reach_every_strategy():
 
 def test_usual_layers_reach_the_dot_products_where_there_are_any():
     reached = any(plan.name == "dot" for seed in range(60) for plan in every_plan(usual_case(seed)))
-    assert reached == bool(TARGET.dot_instruction)
+    assert reached == (TARGET.arithmetic("int8").isa == TARGET.name or bool(TARGET.dot_instruction))
 
 
 @pytest.mark.parametrize("width", [17, 33, 40])

@@ -44,6 +44,11 @@ typedef __m256i lane_mask;
 #define halves_above(a, b, low) _mm256_subs_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b)), _mm256_set1_epi16(low))
 #define vnarrow_above(a, b, c, d, low) ((ivec)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(halves_above(a, b, low), halves_above(c, d, low)), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
 #define istore_quarter(p, i, which) ({ __m128 half = (which) < 2 ? _mm256_castps256_ps128((__m256)(i)) : _mm256_extractf128_ps((__m256)(i), 1); (which) % 2 ? _mm_storeh_pi((__m64 *)(p), half) : _mm_storel_pi((__m64 *)(p), half); })
+#define vweave_above(a, b, c, d, low) ((ivec)_mm256_shuffle_epi8(_mm256_packus_epi16(halves_above(a, c, low), halves_above(b, d, low)), _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15))))
+#define imin_bytes(a, b) ((ivec)_mm256_min_epu8((__m256i)(a), (__m256i)(b)))
+#define izip_low(a, b) ((ivec)_mm256_unpacklo_epi16((__m256i)(a), (__m256i)(b)))
+#define izip_high(a, b) ((ivec)_mm256_unpackhi_epi16((__m256i)(a), (__m256i)(b)))
+#define even_signed_bytes(i) ((ivec)_mm256_maddubs_epi16(_mm256_set1_epi16(1), (__m256i)(i)))
 #define iload_widened(p) ((ivec)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)(p))))
 #define vload_half(p) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(p)))
 #define vpack_half(v) ((vec)_mm256_castsi128_si256(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)))
@@ -54,5 +59,6 @@ typedef struct { __m256i from, kept; } byte_slot; /* a shuffle that zeroes the o
 #define iinsert_bytes(quads, spread, slot) ((ivec)(((__m256i)(quads) & (slot).kept) | _mm256_shuffle_epi8((__m256i)(spread), (slot).from)))
 #ifdef __AVXVNNI__
 #define idot(x, w, sum) ((ivec)_mm256_dpbusd_avx_epi32((__m256i)(sum), (__m256i)(x), (__m256i)(w)))
+#define idot_pairs(x, w, sum) ((ivec)_mm256_dpwssd_avx_epi32((__m256i)(sum), (__m256i)(x), (__m256i)(w)))
 #endif
 #endif

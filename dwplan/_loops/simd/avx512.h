@@ -62,7 +62,13 @@ typedef __mmask16 lane_mask;
 typedef __mmask64 byte_slot; /* hidden from the compiler, which would rebuild it at each use */
 #define byte_slot_of(byte) ({ byte_slot slot = 0x1111111111111111ull << (byte); __asm__("" : "+k"(slot)); slot; })
 #define iinsert_bytes(quads, spread, slot) ((ivec)_mm512_mask_shuffle_epi8((__m512i)(quads), slot, (__m512i)(spread), (__m512i)(lane_numbers() * 0x01010101)))
+#define vweave_above(a, b, c, d, low) ((ivec)_mm512_shuffle_epi8(_mm512_packus_epi16(halves_above(a, c, low), halves_above(b, d, low)), _mm512_broadcast_i32x4(_mm_setr_epi8(0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15))))
+#define imin_bytes(a, b) ((ivec)_mm512_min_epu8((__m512i)(a), (__m512i)(b)))
+#define izip_low(a, b) ((ivec)_mm512_unpacklo_epi16((__m512i)(a), (__m512i)(b)))
+#define izip_high(a, b) ((ivec)_mm512_unpackhi_epi16((__m512i)(a), (__m512i)(b)))
+#define even_signed_bytes(i) ((ivec)_mm512_maddubs_epi16(_mm512_set1_epi16(1), (__m512i)(i)))
 #ifdef __AVX512VNNI__
+#define idot_pairs(x, w, sum) ((ivec)_mm512_dpwssd_epi32((__m512i)(sum), (__m512i)(x), (__m512i)(w)))
 #define idot(x, w, sum) ((ivec)_mm512_dpbusd_epi32((__m512i)(sum), (__m512i)(x), (__m512i)(w)))
 #endif
 #endif

@@ -88,8 +88,10 @@ PRIMITIVE unsigned opaque(unsigned mask) { __asm__ volatile("" : "+r"(mask)); re
 /* The same vector, in a register, so that it is loaded once and not by each of its users. */
 #ifdef __x86_64__
 PRIMITIVE vec vkeep(vec v) { __asm__("" : "+v"(v)); return v; }
+PRIMITIVE ivec ikeep(ivec i) { __asm__("" : "+v"(i)); return i; }
 #else
 #define vkeep(v) (v)
+#define ikeep(i) (i)
 #endif
 
 /* Arithmetic. The clamps pass NaN on. */
@@ -206,6 +208,9 @@ PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) 
 #define HAS_DOT_INSTRUCTION 0
 #define idot(x, w, sum) ((ivec)vkeep((vec)((sum) + pair_products(x, w))))
 #endif
+#ifndef idot_pairs /* two int16 in each lane, on any instruction set */
+#define idot_pairs(x, w, sum) ((sum) + pair_products(x, w))
+#endif
 #ifndef iload_widened /* half a vector of uint8, as int16 */
 #define iload_widened(p) ({ halves all = {0}; for (int lane = 0; lane < 2 * LANES; lane++) all[lane] = ((const uint8_t *)(p))[lane]; (ivec)all; })
 #endif
@@ -261,4 +266,23 @@ PRIMITIVE ivec inarrow(ivec a, ivec b, ivec c, ivec d) { ivec all[] = {a, b, c, 
 #endif
 #ifndef istore_quarter /* the LANES bytes that came from one of those four */
 #define istore_quarter(p, i, which) (*(loose_word *)(p) = ((words)(i))[which])
+#endif
+
+/* Widening without moving bytes from one block of 16 to another, and the way back. */
+#ifndef izip_low /* in each block, the first four int16 of a and of b in turn, and their last four */
+PRIMITIVE ivec izip_from(ivec a, ivec b, int first) { halves h = {0}; for (int i = 0; i < 2 * LANES; i++) h[i] = ((halves)(i % 2 ? b : a))[i / 8 * 8 + first + i % 8 / 2]; return (ivec)h; }
+#define izip_low(a, b) izip_from(a, b, 0)
+#define izip_high(a, b) izip_from(a, b, 4)
+#endif
+#ifndef even_signed_bytes
+#define even_signed_bytes(i) ((ivec)((signed_halves)((halves)(i) << 8) >> 8))
+#endif
+#define ieven_bytes(i, is_signed) ((is_signed) ? even_signed_bytes(i) : (ivec)((halves)(i) & 255)) /* as int16 */
+#define iodd_bytes(i, is_signed) ((is_signed) ? (ivec)((signed_halves)(i) >> 8) : (ivec)((halves)(i) >> 8))
+#ifndef imin_bytes /* as uint8 */
+PRIMITIVE ivec imin_bytes(ivec a, ivec b) { ivec less = (ivec)((VECTOR(uint8_t, VECTOR_BYTES))a < (VECTOR(uint8_t, VECTOR_BYTES))b); return (ivec)vselect(less, a, b); }
+#endif
+#ifndef vweave_above /* as vnarrow_above, of any size that fits int32, saturated. Each block has a and b in turn, and then c and d */
+#define within_byte(v, low) vat_most(v, vsplat((low) + 255))
+PRIMITIVE ivec vweave_above(vec a, vec b, vec c, vec d, int low) { VECTOR(uint8_t, VECTOR_BYTES) apart = (__typeof__(apart))vnarrow_above(within_byte(a, low), within_byte(b, low), within_byte(c, low), within_byte(d, low), low), v = {0}; for (int i = 0; i < VECTOR_BYTES; i++) v[i] = apart[(i / 8 % 2 * 2 + i % 2) * LANES + i / 16 * 4 + i % 8 / 2]; return (ivec)v; }
 #endif

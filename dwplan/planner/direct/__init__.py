@@ -10,6 +10,7 @@ Each picks a register tile of _loops/direct/, decides what is copied through scr
 into tiles and estimates the cycles. Most register tiles compute a strip: a line of output vectors
 whose sums stay in registers.
 
+    twins.py         "dot" in pairs of int16, without a dot product of bytes or for wider weights
     stencil.py       strips and chunks of taps: their sizes, their costs and the order of the sums
     walks.py         for channels.py, the direction of the strips and how they treat dilation
     cache_lines.py   for channels.py, when reading in place would crowd the first cache

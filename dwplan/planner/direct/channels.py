@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from dwplan.planner.direct import cache_lines, long_kernels, stencil, walks
+from dwplan.planner.direct import cache_lines, long_kernels, stencil, twins, walks
 from dwplan.planner.direct.cache_lines import BAND, pixel_bytes
 from dwplan.planner.direct.packing import ChannelsPacking
 from dwplan.planner.direct.settings import DirectSettings
@@ -65,15 +65,13 @@ def channels(request: Request) -> Offer | str:
 
 
 def dot(request: Request) -> Offer | str:
-    """As `channels`, with a dot-product instruction that sums four 8-bit taps at once."""
+    """As `channels`, with dot products of four taps as bytes, or else of two as int16."""
     if request.problem.quantization is None:
         return "the layer is not quantized"
     if not request.facts.exact_in_int32:
         return "a bias could carry its sum past int32"
-    if not request.target.dot_instruction:
-        return "the instruction set has no 8-bit dot product"
-    if request.facts.terms > 1:
-        return "the weights, less their zero point, do not fit int8"
+    if not request.target.dot_instruction or request.facts.terms > 1:
+        return twins.offer(request)
     arithmetic = request.target.arithmetic("int8")
     return _decline(request, arithmetic) or _Channels(request, arithmetic).offer()
 

@@ -13,6 +13,7 @@ import numpy as np
 from dwplan.planner.direct.stencil import chunks_of
 from dwplan.planner.packing import Matrix, aligned_empty, as_quads, deal_panels, weights_matrix
 from dwplan.planner.target import Arithmetic
+from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
 from dwplan.spec.problem import Problem
 
@@ -38,6 +39,40 @@ class ChannelsPacking(NamedTuple):
         if not self.arithmetic.quads:
             return lines
         return _ring_quads(lines) if self.rolls else _chunk_quads(lines, self.stride)
+
+
+class TwinsPacking(NamedTuple):
+    """A block for each vector of bytes, in which every two weights are four vectors of int16."""
+
+    arithmetic: Arithmetic
+    weights_block: int
+    stride: int  # between the twins
+
+    def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
+        as_stored = self.arithmetic._replace(signed_input=problem.dtype.kind == "i")
+        matrix = weights_matrix(problem, as_stored, weights, bias, self._pairs)
+        packed = deal_panels(matrix, groups=1, lanes=self.arithmetic.vector_bytes, vectors=1)
+        # Of every 16 channels, a vector takes the even or the odd ones of the first or last 8.
+        by_channel = packed.reshape(-1, self.arithmetic.vector_bytes // 16, 2, 4, 2)
+        packed[:] = by_channel.transpose(0, 2, 4, 1, 3).flatten()
+        return packed
+
+    def _pairs(self, weights: Array) -> Array:
+        """For each pair of inputs, a row of weights for each twin that reads it."""
+        height, width, _, channels = weights.shape
+        taps = weights.swapaxes(0, 1).reshape(-1, channels)
+        twins = twin_pairs(height, width, self.stride)
+        inputs = np.zeros((2, 2 * twins[1].stop, channels), np.uint16)
+        inputs[0, : len(taps)] = inputs[1, height * self.stride :][: len(taps)] = taps
+        pairs = inputs[:, ::2] | inputs[:, 1::2].astype(np.uint32) << 16
+        read = np.array([[pair in twin for twin in twins] for pair in range(twins[1].stop)])
+        return np.asarray(pairs.swapaxes(0, 1)[read].view(np.int32))
+
+
+def twin_pairs(height: int, width: int, stride: int) -> tuple[range, range]:
+    """The pairs of inputs that each twin reads, of those under both, column by column."""
+    taps, shift = height * width, height * stride
+    return range(ceil_div(taps, 2)), range(shift // 2, ceil_div(taps + shift, 2))
 
 
 class RowsPacking(NamedTuple):

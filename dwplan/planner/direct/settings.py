@@ -13,6 +13,7 @@ _REGISTER_TILES = {
     Algorithm.CHANNELS_ROLLING: "rolling 3×3 strips of up to {} pixel",
     Algorithm.CHANNELS_CASCADE: "cascading strips of up to {} pixel",
     Algorithm.CHANNELS_SHORT: "short strips of up to {} pixel",
+    Algorithm.CHANNELS_TWINS: "pairs of taps for {} pixel",
     Algorithm.ROWS_DOWN: "strips of up to {} row",
     Algorithm.ROWS_ROLLING: "rolling 3×3 strips of up to {} vector",
     Algorithm.ROWS_ALONG: "strips along a row, of up to {} vector",
