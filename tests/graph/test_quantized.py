@@ -227,3 +227,9 @@ def test_a_pickled_model_at_other_sizes_and_batches(net):
     assert model.keeps_images_apart(batch.shape)
     np.testing.assert_array_equal(model.run(batch)[y][3:4], copy.run(batch[3:4])[y])
     assert model.run(batch[:0])[y].shape == (0, 8, 21, 4)
+
+
+def test_a_table_after_reshapes_and_upsampling_reaches_the_store(net):
+    y = net.rounded(net.Abs(net.rounded(net.layer(net.rounded("x")))))
+    y = net.Transpose(net.Resize(y, "", [1.0, 1, 2, 2]), perm=[0, 2, 3, 1])
+    assert inner(net, net.Neg(net.rounded(y))) == ["conv1×1 8→8 8-bit, table", "resize nearest"]

@@ -91,6 +91,9 @@ class Conversion(Op):
     def expression(self, scale: Expression, zero_point: Expression) -> Expression:
         raise NotImplementedError
 
+    def order(self, x: Slot) -> Sequence[int]:
+        return op.order_of(x)
+
     def result_rank(self, *inputs: Value) -> int | None:
         return inputs[0].rank
 
@@ -107,7 +110,7 @@ class Conversion(Op):
             expression = self.expression(Operand(1), Operand(2))
             arrays = (each.astype(np.float32) for each in self.scaling.arrays(x.shape))
             operands += [Slot.of(each).broadcast_to(x.shape) for each in arrays]
-        y = to.result(op.order_of(x))
+        y = to.result(self.order(x))
         if steps := map_steps(expression, operands, y):
             to.emit(steps)
         else:
@@ -123,6 +126,10 @@ class Conversion(Op):
 @dataclass(frozen=True)
 class Quantize(Conversion):
     dtype: Type
+    channels_last: bool = False  # in memory, whatever its input is
+
+    def order(self, x: Slot) -> Sequence[int]:
+        return op.channels_last(x.ndim) if self.channels_last else super().order(x)
 
     def result_type(self, *inputs: Value) -> Type:
         return self.dtype

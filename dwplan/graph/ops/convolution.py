@@ -151,6 +151,10 @@ class Filter:
         return " ".join(words if self.activation == IDENTITY else [*words, str(self.activation)])
 
 
+def _has_planes(x: Slot) -> bool:
+    return x.shape[1] > 1 and x.strides[1] > x.dtype.itemsize
+
+
 @lru_cache(maxsize=64)
 def _activation_alone(activation: Activation) -> BoundEpilogue:
     return BoundEpilogue(epilogue_of(activation))
@@ -277,6 +281,9 @@ class Convolution(Op):
         if layer.images(x) is None:
             x, scattered = Slot.new(x.shape, x.dtype), x
             to.copy(scattered, x)
+        elif layer.quantization and layer.slides and not is_planar and _has_planes(x):
+            x, planes = Slot.new(x.shape, x.dtype, order), x  # tiles are slow to gather bytes
+            to.copy(planes, x)
 
         def takes_tiles(y: Slot) -> bool:
             images = layer.images(y)

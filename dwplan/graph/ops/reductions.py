@@ -100,10 +100,13 @@ class Reduce(Op):
         axes, y = self._axes(x.shape, listed), to.result(op.order_like([x], len(to.shape)))
         with_axes = y.reshaped(tuple(1 if a in axes else size for a, size in enumerate(x.shape)))
         rescaling = rescaling_of(x, self.rescaling, self.function in ("max", "min"))
+        source = x
+        if with_axes and self.function in ("max", "min"):  # which may go in the order of memory
+            source, with_axes = (each.transpose(op.order_of(x)) for each in (x, with_axes))
         if (
             with_axes
             and self.function != "product"
-            and (steps := reduce_steps(x, with_axes, self.function, rescaling))
+            and (steps := reduce_steps(source, with_axes, self.function, rescaling))
         ):
             to.emit(steps)
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from dwplan.graph.ops.conversions import Conversion
+from dwplan.graph.ops.conversions import Dequantize, Quantize
 from dwplan.graph.passes.chains import link_chains
 from dwplan.graph.passes.dilation import recognise_dilation
 from dwplan.graph.passes.expressions import fuse_elementwise
@@ -28,7 +28,7 @@ def optimise(graph: Graph) -> Graph:
 
 def _is_quantized(node: Node) -> bool:
     kind = type(node.op)
-    return bool(filter_of(node).stored) if kind in LAYERS else Conversion in kind.__bases__
+    return bool(filter_of(node).stored) if kind in LAYERS else kind in (Quantize, Dequantize)
 
 
 def _quantized_passes() -> Sequence[Callable[[Graph], Graph]]:
@@ -40,6 +40,8 @@ def _quantized_passes() -> Sequence[Callable[[Graph], Graph]]:
         quantized.dequantize_late,
         quantized.quantize_early,
         quantized.tabulate,
+        quantized.look_up_early,
+        quantized.tabulate,  # which joins the tables that have met
         *_ARITHMETIC,
         quantized.absorb_conversions,
         *_MOVES,  # again, for those that conversions kept from their layers

@@ -9,7 +9,19 @@ Each gives an 8-bit value a new maker, and the float nodes drop out when nothing
 """
 
 from dwplan.graph.passes.quantized.absorption import absorb_conversions
-from dwplan.graph.passes.quantized.moves import dequantize_late, quantize_early, scalings_of
+from dwplan.graph.passes.quantized.moves import (
+    dequantize_late,
+    look_up_early,
+    quantize_early,
+    scalings_of,
+)
 from dwplan.graph.passes.quantized.tables import tabulate
 
-__all__ = ["absorb_conversions", "dequantize_late", "quantize_early", "scalings_of", "tabulate"]
+__all__ = [
+    "absorb_conversions",
+    "dequantize_late",
+    "look_up_early",
+    "quantize_early",
+    "scalings_of",
+    "tabulate",
+]

@@ -30,7 +30,13 @@ from dwplan.spec.residual import Residual
 def absorb_conversions(graph: Graph) -> Graph:
     absorber = _Absorber(graph)
     nodes = [new for node in graph.nodes for new in absorber.rewritten(node)]
-    return graph.with_nodes(nodes)
+    images = {n.inputs[0] for n in nodes if isinstance(n.op, LAYERS) and filter_of(n).slides}
+    return graph.with_nodes(
+        replace(node, op=replace(node.op, channels_last=True))
+        if isinstance(node.op, Quantize) and node.output in images
+        else node
+        for node in nodes
+    )
 
 
 class _Absorber:

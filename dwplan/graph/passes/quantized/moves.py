@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from dwplan.graph.ops.batch_blocks import BatchBlocks
 from dwplan.graph.ops.conversions import Conversion, Dequantize, Quantize, Scaling
 from dwplan.graph.ops.indexing import Gather
 from dwplan.graph.ops.movement import Blocks, Concat, Pad, ShapeOf, Tile
-from dwplan.graph.ops.op import Type, Value
+from dwplan.graph.ops.op import Value
 from dwplan.graph.ops.pooling import Pool
+from dwplan.graph.ops.quantized import Lookup
 from dwplan.graph.ops.reductions import Reduce
 from dwplan.graph.ops.resize import Resize
-from dwplan.graph.ops.views import Expand, View
+from dwplan.graph.ops.views import Expand, Reshaping, Transpose, View
 from dwplan.graph.values import Graph, Node
 
 
@@ -55,15 +58,11 @@ def scalings_of(graph: Graph) -> dict[Value, tuple[float, int]]:
     for node in graph.nodes:
         if is_per_tensor(node, Quantize):
             found[node.output] = scaling_of(node)[:2]
-        elif len(pairs := set(map(found.get, node.inputs[: _moved(node)]))) == 1:
-            if pair := pairs.pop():
-                found[node.output] = pair
+        elif count := _moved(node):
+            first, *others = set(map(found.get, node.inputs[:count]))
+            if first and not others:
+                found[node.output] = first
     return found
-
-
-def _quantized_constant(x: Value, scaling: Scaling, dtype: Type) -> Value:
-    assert x.data is not None
-    return Value(dtype, x.shape, data=scaling.quantize(x.data, dtype))
 
 
 def dequantize_late(graph: Graph) -> Graph:
@@ -99,9 +98,9 @@ def _stored_forms(
     scaling, dtype, forms = scaling_of(first), first.inputs[0].dtype, []
     for value in values:
         if value.data is not None:
-            form = _quantized_constant(value, scaling, dtype)
-            assert form.data is not None
-            is_exact = bool((scaling.dequantize(form.data) == value.data).all())
+            integers = scaling.quantize(value.data, dtype)
+            form = Value(dtype, value.shape, data=integers)
+            is_exact = bool((scaling.dequantize(integers) == value.data).all())
         else:
             maker = makers.get(value)
             form = maker.inputs[0] if maker else value
@@ -113,34 +112,46 @@ def _stored_forms(
 
 
 def quantize_early(graph: Graph) -> Graph:
-    """A Quantize moves up past each op whose result nothing else reads."""
+    return _hoisted(graph, partial(is_per_tensor, kind=Quantize), _moved)
+
+
+def look_up_early(graph: Graph) -> Graph:
+    """That takes a table to the store of a layer, or to fewer elements."""
+    return _hoisted(graph, lambda node: isinstance(node.op, Lookup), _rearranged)
+
+
+def _rearranged(node: Node) -> int:
+    """As `_moved`, for the ops that need no order among values and are likely to drop none."""
+    return _moved(node) if isinstance(node.op, (Reshaping, Transpose, Resize)) else 0
+
+
+def _hoisted(graph: Graph, rises: Callable[[Node], bool], moved: Callable[[Node], int]) -> Graph:
+    """Each node that `rises` goes up past each move whose result nothing else reads."""
     readers = graph.sole_readers()
-    waiting: dict[Value, Node] = {}  # the Quantize of each, which goes after its maker
+    waiting: dict[Value, Node] = {}  # by their inputs, after whose makers they go
     nodes: list[Node] = []  # the last first
 
-    def defer(quantize: Node) -> None:
-        if quantize.inputs[0] in readers:
-            waiting[quantize.inputs[0]] = quantize
+    def defer(riser: Node) -> None:
+        if riser.inputs[0] in readers:
+            waiting[riser.inputs[0]] = riser
         else:
-            nodes.append(quantize)
+            nodes.append(riser)
 
     for node in reversed(graph.nodes):
-        quantize = waiting.pop(node.output, None)
-        if quantize and (count := _moved(node)):
-            scaling, dtype = scaling_of(quantize), quantize.output.dtype
-            stored = [
-                Value(dtype, x.shape) if x.data is None else _quantized_constant(x, scaling, dtype)
-                for x in node.inputs[:count]
-            ]
-            inputs = (*stored, *node.inputs[count:])
-            nodes.append(replace(node, inputs=inputs, output=quantize.output))
-            for x, q in zip(node.inputs, stored, strict=False):
-                if q.data is None:
-                    defer(replace(quantize, inputs=(x,), output=q))
+        riser = waiting.pop(node.output, None)
+        if riser and (count := moved(node)):
+            inputs = list(node.inputs)
+            for position, x in enumerate(inputs[:count]):
+                data = None if x.data is None else riser.op.evaluate(x.data)
+                inputs[position] = Value(riser.output.dtype, x.shape, data=data)
+            nodes.append(replace(node, inputs=tuple(inputs), output=riser.output))
+            for x, y in zip(node.inputs[:count], inputs, strict=False):
+                if y.data is None:
+                    defer(replace(riser, inputs=(x,), output=y))
             continue
-        if quantize:
-            nodes.append(quantize)
-        if is_per_tensor(node, Quantize):
+        if riser:
+            nodes.append(riser)
+        if rises(node):
             defer(node)
         else:
             nodes.append(node)

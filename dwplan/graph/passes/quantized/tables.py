@@ -47,7 +47,7 @@ def _sources(graph: Graph, starts: Container[Value]) -> dict[Value, Value]:
     for node in graph.nodes:
         op, varying = node.op, [x for x in node.inputs if x.data is None]
         is_conversion = isinstance(op, Conversion) and op.scaling.axis is None
-        if not (varying and (is_conversion or isinstance(op, (Elementwise, Cast)))):
+        if not (varying and (is_conversion or isinstance(op, (Elementwise, Cast, Lookup)))):
             continue
         # A constant with more axes would give the result another shape.
         rank = max(x.rank or 0 for x in varying)
