@@ -93,7 +93,9 @@ def test_conversions_pass_ops_that_only_move_elements(net):
     x = net.Transpose(net.rounded("x"), perm=[0, 1, 3, 2])
     y = net.MaxPool(net.Relu(net.layer(x)), kernel_shape=[2, 2], strides=[2, 2])
     y = net.Resize(net.Slice(y, [1], [5], [1]), "", [1.0, 1, 2, 2])
-    assert inner(net, y) == ["conv1×1 8→8 8-bit relu", "max pool 2×2", "resize nearest"]
+    turn, *steps = inner(net, y)
+    assert turn == "copy for Convolution"
+    assert steps == ["conv1×1 8→8 8-bit relu", "max pool 2×2", "resize nearest"]
 
 
 @pytest.mark.parametrize(("value", "copies"), [(0.0, False), (0.5, True), (0.51, True)])

@@ -45,5 +45,6 @@ def _quantized_passes() -> Sequence[Callable[[Graph], Graph]]:
         *_ARITHMETIC,
         quantized.absorb_conversions,
         *_MOVES,  # again, for those that conversions kept from their layers
+        quantized.quantize_channels_last,
         *_LAYERS,
     )

@@ -8,7 +8,7 @@ has those take in the conversions around them.
 Each gives an 8-bit value a new maker, and the float nodes drop out when nothing reads them.
 """
 
-from dwplan.graph.passes.quantized.absorption import absorb_conversions
+from dwplan.graph.passes.quantized.absorption import absorb_conversions, quantize_channels_last
 from dwplan.graph.passes.quantized.moves import (
     dequantize_late,
     look_up_early,
@@ -21,6 +21,7 @@ __all__ = [
     "absorb_conversions",
     "dequantize_late",
     "look_up_early",
+    "quantize_channels_last",
     "quantize_early",
     "scalings_of",
     "tabulate",

@@ -29,7 +29,12 @@ from dwplan.spec.residual import Residual
 
 def absorb_conversions(graph: Graph) -> Graph:
     absorber = _Absorber(graph)
-    nodes = [new for node in graph.nodes for new in absorber.rewritten(node)]
+    return graph.with_nodes([new for node in graph.nodes for new in absorber.rewritten(node)])
+
+
+def quantize_channels_last(graph: Graph) -> Graph:
+    """What a layer reads is turned as it is quantized, which spares the layer a copy."""
+    nodes = graph.nodes
     images = {n.inputs[0] for n in nodes if isinstance(n.op, LAYERS) and filter_of(n).slides}
     return graph.with_nodes(
         replace(node, op=replace(node.op, channels_last=True))
