@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +12,43 @@ import numpy as np
 from dwplan.graph.ops import op
 from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
 from dwplan.planner.steps import map_steps
+from dwplan.planner.steps.step import LoopStep
 from dwplan.spec import expression
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Apply, Expression
 from dwplan.spec.slots import Shape, Slot
 
 
+class EachElement(Op):
+    """A function of one element of each input. They broadcast as in NumPy."""
+
+    @abstractmethod
+    def steps(self, operands: Sequence[Slot], y: Slot) -> list[LoopStep] | None:
+        """For operands of y's shape. None leaves it to NumPy."""
+
+    def result_rank(self, *inputs: Value) -> int | None:
+        ranks = [value.rank for value in inputs if value.rank is not None]
+        return max(ranks) if len(ranks) == len(inputs) else None
+
+    def shape(self, *operands: Tensor) -> Shape:
+        return op.broadcast([x.shape for x in operands])
+
+    def lower(self, to: Emitter, *operands: Slot) -> None:
+        self.lower_into(to, operands, to.result(op.order_like(operands, len(to.shape))))
+
+    def lower_into(self, to: Emitter, operands: Sequence[Slot], y: Slot) -> None:
+        if steps := self.steps([x.broadcast_to(y.shape) for x in operands], y):
+            to.emit(steps, self, shape=y.shape)
+        else:
+            to.emit_numpy(self, operands, y)
+
+    def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
+        return op.broadcasts_by_image(batched, operands)
+
+
 @dataclass(frozen=True)
-class Elementwise(Op):
-    """An expression of its inputs, which broadcast as in NumPy."""
+class Elementwise(EachElement):
+    """An expression of its inputs."""
 
     expression: Expression
 
@@ -33,29 +62,12 @@ class Elementwise(Op):
         dtype = op.one_type(inputs[self.function == "where" :])
         return np.dtype(bool) if self.function in expression.PREDICATES else dtype
 
-    def result_rank(self, *inputs: Value) -> int | None:
-        ranks = [value.rank for value in inputs if value.rank is not None]
-        return max(ranks) if len(ranks) == len(inputs) else None
-
-    def shape(self, *operands: Tensor) -> Shape:
-        return op.broadcast([x.shape for x in operands])
-
     def evaluate(self, *operands: Array) -> Array:
         return expression.evaluate(self.expression, operands, operands[0].dtype)
 
-    def lower(self, to: Emitter, *operands: Slot) -> None:
-        self.lower_into(to, operands, to.result(op.order_like(operands, len(to.shape))))
-
-    def lower_into(self, to: Emitter, operands: Sequence[Slot], y: Slot) -> None:
-        sources = [x.broadcast_to(y.shape) for x in operands]
+    def steps(self, operands: Sequence[Slot], y: Slot) -> list[LoopStep] | None:
         # Integers wrap, which a map's do not.
-        if y.dtype.kind == "f" and (steps := map_steps(self.expression, sources, y)):
-            to.emit(steps, self, shape=y.shape)
-        else:
-            to.emit_numpy(self, operands, y)
-
-    def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
-        return op.broadcasts_by_image(batched, operands)
+        return map_steps(self.expression, operands, y) if y.dtype.kind == "f" else None
 
     def __str__(self) -> str:
         return " ".join(dict.fromkeys(term.function for term in expression.terms(self.expression)))

@@ -11,14 +11,16 @@ import numpy as np
 from dwplan.cpu.epilogues import byte_epilogue_of
 from dwplan.graph.ops import op
 from dwplan.graph.ops.conversions import Scaling
-from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
+from dwplan.graph.ops.elementwise import EachElement
+from dwplan.graph.ops.op import Emitter, Type, Value
 from dwplan.planner.steps import map_steps, table_steps
 from dwplan.planner.steps.rescaling import EVERY_BYTE
+from dwplan.planner.steps.step import LoopStep
 from dwplan.spec import expression
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Expression, Operand
 from dwplan.spec.residual import Residual
-from dwplan.spec.slots import Shape, Slot
+from dwplan.spec.slots import Slot
 
 _AS_THEY_ARE = Scaling(1.0, 0)
 
@@ -26,20 +28,6 @@ _AS_THEY_ARE = Scaling(1.0, 0)
 def every_value(dtype: Type) -> Array:
     """Of an 8-bit type, in the order of their bytes, which is that of a table."""
     return EVERY_BYTE.view(dtype)
-
-
-class EachElement(Op):
-    """Its inputs broadcast, as those of an `Elementwise` do."""
-
-    def result_rank(self, *inputs: Value) -> int | None:
-        ranks = [value.rank for value in inputs if value.rank is not None]
-        return max(ranks) if len(ranks) == len(inputs) else None
-
-    def shape(self, *operands: Tensor) -> Shape:
-        return op.broadcast([x.shape for x in operands])
-
-    def keeps_images_apart(self, batched: Sequence[bool], *operands: Tensor) -> bool:
-        return op.broadcasts_by_image(batched, operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +42,8 @@ class Lookup(EachElement):
     def evaluate(self, q: Array) -> Any:
         return self.table[q.view(np.uint8)]
 
-    def lower(self, to: Emitter, q: Slot) -> None:
-        self.lower_into(to, [q], to.result(op.order_of(q)))
-
-    def lower_into(self, to: Emitter, operands: Sequence[Slot], y: Slot) -> None:
-        if steps := table_steps(self.table, operands[0], y):
-            to.emit(steps, self, shape=y.shape)
-        else:
-            to.emit_numpy(self, operands, y)
+    def steps(self, operands: Sequence[Slot], y: Slot) -> list[LoopStep] | None:
+        return table_steps(self.table, operands[0], y)
 
     def __str__(self) -> str:
         return "table"
@@ -87,23 +69,17 @@ class Arithmetic(EachElement):
         y = expression.evaluate(self.expression, reals, op.FLOAT32)
         return y if self.dtype == op.FLOAT32 else _AS_THEY_ARE.quantize(y, self.dtype)
 
-    def lower(self, to: Emitter, *operands: Slot) -> None:
-        self.lower_into(to, operands, to.result(op.order_like(operands, len(to.shape))))
-
-    def lower_into(self, to: Emitter, operands: Sequence[Slot], y: Slot) -> None:
-        if steps := map_steps(self.expression, [x.broadcast_to(y.shape) for x in operands], y):
-            to.emit(steps, self, shape=y.shape)
-        else:
-            to.emit_numpy(self, operands, y)
+    def steps(self, operands: Sequence[Slot], y: Slot) -> list[LoopStep] | None:
+        return map_steps(self.expression, operands, y)
 
     def exchanged(self) -> Arithmetic:
         """The same residual, for its inputs in the other order."""
         assert self.residual
-        first, second, *rest = self.residual
+        first, second, *_ = self.residual
         return replace(
             self,
             expression=expression.substitute(self.expression, [Operand(1), Operand(0)]),
-            residual=Residual(second, first, *rest),
+            residual=self.residual._replace(result=second, operand=first),
         )
 
     def __str__(self) -> str:
@@ -126,8 +102,8 @@ class ByteEpilogue(NamedTuple):
         return None if self.table else self._replace(table=step)
 
     def packed(self) -> bytes:
-        first, last = (step and step.table for step in (self.table, self.last_table))
-        return byte_epilogue_of(first, self.total and self.total.residual, last)
+        first, last = (step.table if step else None for step in (self.table, self.last_table))
+        return byte_epilogue_of(first, self.total.residual if self.total else None, last)
 
     def evaluate(self, y: Array, *others: Array) -> Array:
         for step in filter(None, self):

@@ -53,8 +53,9 @@ def _sums(
         raise UnsupportedModelError("its first input may have several zero points")
 
     def centred(q: Value, zero: Value | None, dtype: Type) -> Value:
-        if q.data is not None and (not zero or zero.data is not None):  # whatever the budget
-            return g.constant(np.subtract(q.data, zero.data if zero else 0, dtype=dtype))
+        offset = zero.data if zero else np.zeros((), q.dtype)
+        if q.data is not None and offset is not None:  # whatever the budget for folding
+            return g.constant(np.subtract(q.data, offset, dtype=dtype))
         real = g.cast(q, FLOAT32)
         return g.cast(g.apply("subtract", real, g.cast(zero, FLOAT32)) if zero else real, dtype)
 

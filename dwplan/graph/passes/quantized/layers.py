@@ -37,8 +37,8 @@ def quantized_layer(layer: Filter, dtype: Type, x: Scaling, y: Scaling) -> Filte
             stored=None,
             quantization=quantization,
         )
-        sizes = (found.axis(index, 1).reach for index in (0, 1))
-        found.weights.facts(found.problem(*sizes, dtype=dtype, layout="NHWC"))
+        height, width = (found.axis(index, 1).reach for index in (0, 1))
+        found.weights.facts(found.problem(height, width, dtype, "NHWC"))
     except ValueError:  # its scales, its activation or its sums are beyond 8-bit layers
         return None
     return found
