@@ -1,4 +1,4 @@
-/* Stands in for <immintrin.h>, and gives AVX-512 and VNNI to a CPU that has only AVX2.
+/* Stands in for <immintrin.h>, and gives AVX-512 and AVX-VNNI to a CPU that has only AVX2.
  * SIMDe supplies most intrinsics. Those here are ones that it lacks, or gives other results for. */
 #include_next <immintrin.h>
 
