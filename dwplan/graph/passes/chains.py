@@ -44,7 +44,8 @@ def link_chains(graph: Graph) -> Graph:
 
 
 def _can_follow(node: Node, follower: Node, links: dict[Node, Node]) -> bool:
-    layer, expressions = node, list[Elementwise | Lookup | Arithmetic]()
+    layer = node
+    expressions: list[Elementwise | Lookup | Arithmetic] = []
     while isinstance(layer.op, _EXPRESSIONS) and layer in links:
         expressions.insert(0, layer.op)
         layer = links[layer]
