@@ -1,6 +1,7 @@
 """What is measured on each 8-bit model, and the targets."""
 
 import argparse
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -44,10 +45,14 @@ def accuracy(jobs: Sequence[Job], options: argparse.Namespace) -> Report:
             lines.append(
                 {"network": job.name, **line, "ratio": found.ratio, "baseline's bits": same}
             )
-    if not lines:
-        return [], []
-    worst = float(np.max([line["ratio"] for line in lines]))
-    return lines, [Finding("worst ratio", worst, at_most=MOST_RATIO)]
+    ratios = defaultdict(list)
+    for line in lines:  # the dynamic form has no yardstick, and would hide the others' figure
+        form = "dynamic" if line["network"].endswith(".dynamic") else "static"
+        ratios[form].append(line["ratio"])
+    return lines, [
+        Finding(f"worst ratio, {form}", float(np.max(each)), at_most=MOST_RATIO)
+        for form, each in ratios.items()
+    ]
 
 
 def _on_original(
