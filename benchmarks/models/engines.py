@@ -68,7 +68,7 @@ def on_openvino(path: Path, threads: int, fixed: Feed | None) -> Run:
     try:
         network = core.read_model(path)
     except RuntimeError as error:
-        if not any(words in str(error) for words in ("No translator found", "No conversion rule")):
+        if not any(words in str(error) for words in ("No translator found", "OpConversionFailure")):
             raise
         raise NotImplementedError(path) from error
     if fixed:  # it is faster when every size is fixed
