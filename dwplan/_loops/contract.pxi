@@ -50,7 +50,7 @@ REPORT = {
         "OCTETS": OCTETS,
         "DOT_INPUT_SIGNED": DOT_INPUT_SIGNED and INTEGER_SUMS,
         "MASKS": MASKS,
-        "BROADCASTS_RUNS": BROADCASTS_RUNS and not INTEGER_SUMS,
+        "BROADCASTS_RUNS": BROADCASTS_RUNS,
         "CONVERTS_HALF": stores_half(),
     },
     "constants": {

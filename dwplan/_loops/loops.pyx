@@ -39,10 +39,13 @@ include "direct/rows.pxi"
 include "direct/twins.pxi"
 include "matrix/product.pxi"
 include "matrix/octets.pxi"
+include "matrix/byte_stores.pxi"
 include "matrix/panels.pxi"
+include "matrix/input_sums.pxi"
 include "matrix/dense.pxi"
 include "matrix/pairs.pxi"
 include "matrix/winograd.pxi"
+include "matrix/winograd_integers.pxi"
 include "unfold.pxi"
 
 
@@ -64,7 +67,7 @@ cdef TileLoop loop_of(Algorithm algorithm) noexcept nogil:
         return dense_tile
     elif REGISTERS == 32 and BROADCASTS_RUNS and not INTEGER_SUMS and algorithm == IM2COL_PAIRS:
         return paired_tile
-    elif not INTEGER_SUMS and algorithm == WINOGRAD:
+    elif not QUADS and algorithm == WINOGRAD:
         return winograd_tile
     elif real_kind() == FLOAT32 and algorithm == UNFOLD:
         return unfold_tile

@@ -31,6 +31,7 @@ cdef extern from "simd/portable.h" nogil:
         PRODUCTS_PER_LANE  # that one multiply-add sums
         QUADS  # that is 4
         WIDENS  # that is 2: matrix products multiply bytes as int16
+        FACTOR_BYTES  # of an input or a weight, as a matrix product multiplies it
         OCTETS  # matrix products use idot_octets
         DOT_INPUT_SIGNED
         HAS_DOT_INSTRUCTION
@@ -88,6 +89,11 @@ cdef extern from "simd/portable.h" nogil:
     vec vscale(vec v, vec n)
     ivec isplat(lane_int value)
     ivec iadd(ivec a, ivec b)
+    ivec isub(ivec a, ivec b)
+    ivec ihalve(ivec i)
+    vec add_sums(vec a, vec b)
+    vec add_factors(vec a, vec b)
+    vec sub_factors(vec a, vec b)
     ivec iwrap(ivec i, lane_int length)
     ivec icount_from(ivec count, Py_ssize_t first)
     ivec imul(ivec a, ivec b)
@@ -95,7 +101,6 @@ cdef extern from "simd/portable.h" nogil:
     ivec ixor(ivec a, ivec b)
     ivec idot(ivec x, ivec w, ivec sum)
     ivec iload_widened(const void* p)
-    ivec isub_int16(ivec a, ivec b)
     ivec isplat_int16(int value)
     ivec iadd_bytes(ivec a, ivec b)
     ivec vnarrow_above(vec a, vec b, vec c, vec d, int low)

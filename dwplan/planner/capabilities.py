@@ -85,9 +85,9 @@ MODULES = (
     Module(BASELINE, INT8, 2),
     Module(NEON, INT8, 4, "sdot", ("dotprod",), signed_input=True),
     Module(NEON, INT8, 4, "smmla", ("dotprod", "i8mm"), signed_input=True, octets=True),
-    Module(AVX2, INT8, 2),
-    Module(AVX2, INT8, 4, "vpdpbusd", ("avxvnni",)),
-    Module(AVX512, INT8, 4, "vpdpbusd", ("avx512vnni",)),
+    Module(AVX2, INT8, 2, broadcasts_runs=True),
+    Module(AVX2, INT8, 4, "vpdpbusd", ("avxvnni",), broadcasts_runs=True),
+    Module(AVX512, INT8, 4, "vpdpbusd", ("avx512vnni",), broadcasts_runs=True),
 )
 
 

@@ -92,14 +92,19 @@ cdef inline Py_ssize_t list_run(
     Dot products take a lane of them at a step, or an octet. The last step may run past the end,
     under zero weights.
     """
-    cdef Py_ssize_t i
-    if OCTETS:
-        count, step = steps_to(count, 8), 8
-    elif PRODUCTS_PER_LANE > 1:
-        count, step = steps_to(count, PRODUCTS_PER_LANE), REAL_BYTES
+    cdef Py_ssize_t i, inputs = 8 if OCTETS else PRODUCTS_PER_LANE
+    count, step = steps_to(count, inputs), step * inputs
     for i in range(count):
         offsets[i] = start + i * step
     return count
+
+
+cdef inline Runs runs_of_patch(const Job* job, const Source* source) noexcept nogil:
+    """Dot products go on from one tap to the next, where no other inputs lie between them."""
+    cdef bint one_group = job.tile_channels <= job.multiplier
+    if PRODUCTS_PER_LANE > 1 and source.columns.tap_step == 1 and one_group:
+        return Runs(job.rows.kernel, job.columns.kernel * job.depth)
+    return Runs(job.rows.kernel * job.columns.kernel, job.depth)
 
 
 cdef Py_ssize_t list_patch(
@@ -107,16 +112,14 @@ cdef Py_ssize_t list_patch(
 ) noexcept nogil:
     """The columns of the im2col matrix, as offsets into padded input: it need not be written."""
     cdef Tensor x = source.reals
-    cdef Py_ssize_t ky, kx, runs = job.columns.kernel, count = 0
-    cdef Py_ssize_t run = job.depth // inputs_per_step
-    if PRODUCTS_PER_LANE > 1 and source.columns.tap_step == 1:
-        runs, run = 1, runs * run
+    cdef Runs runs = runs_of_patch(job, source)
+    cdef Py_ssize_t ky, kx, count = 0
     for ky in range(job.rows.kernel):
-        for kx in range(runs):
+        for kx in range(runs.count // job.rows.kernel):
             count += list_run(
                 offsets + count,
                 ky * source.rows.tap_step * x.row + kx * source.columns.tap_step * x.column,
-                run,
+                runs.length // inputs_per_step,
                 inputs_per_step * x.channel,
             )
     return count
@@ -162,7 +165,9 @@ cdef void multiply_groups(const Tile* tile, Product product) noexcept nogil:
             multiply(&product)
             product.weights += product.vectors * job.weights_block
             channel += product.vectors * LANES
-        product.x.base += job.depth * REAL_BYTES // PRODUCTS_PER_LANE
+        product.x.base += job.depth * FACTOR_BYTES
+        if QUADS and product.excess != NULL:
+            product.excess += product.pixels
 
 
 cdef inline bint goes_by_rows(const Tile* tile, const Product* product) noexcept nogil:
@@ -196,7 +201,9 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
     cdef char* padding = tile.scratch + job.buffers.arranged
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.products)
     cdef Py_ssize_t term, lanes = job.matrix.lanes_per_output
+    cdef Runs runs = runs_of_patch(job, &source) if job.algorithm == IM2COL else Runs(1, job.depth)
     product.taps, product.offsets, product.zone_ends, product.padding = 1, offsets, NULL, NULL
+    product.excess = NULL
     if job.algorithm == IM2COL:
         load_patches(tile, &source)
         product.steps = list_patch(job, &source, offsets, lanes)
@@ -204,7 +211,7 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         if (QUADS and input_flip(tile)) or not reads_in_place(tile, &source, real_kind()):
             load_factors(tile, &source)
         product.taps = job.rows.kernel * job.columns.kernel
-        product.steps = list_run(offsets, 0, job.depth // lanes, lanes * REAL_BYTES)
+        product.steps = list_run(offsets, 0, job.depth // lanes, lanes * FACTOR_BYTES)
     for term in range(1, job.matrix.terms):  # each term of the weights reads the same inputs
         memcpy(offsets + term * product.steps, offsets, product.steps * sizeof(Py_ssize_t))
     product.steps *= job.matrix.terms
@@ -222,6 +229,9 @@ cdef void find_operands(const Tile* tile, Product* product, char** table) noexce
         ):
             product.zone_ends = offsets + product.steps
             list_zones(product, offsets + product.steps)
+    if QUADS and job.matrix.weights_shift:
+        product.excess = <int32_t*>(offsets + product.steps)
+        list_excess(product, runs, source.channels.count // job.depth, <int32_t*>product.excess)
 
 
 cdef inline const Shortcut* fit_shortcut(

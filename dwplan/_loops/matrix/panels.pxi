@@ -55,19 +55,19 @@ cdef void prefetch_plain_strip(
 
 
 cdef inline bint is_plain(Panel panel, const Product* product) noexcept nogil:
-    """Whether sums are short and have one tap, and outputs are evenly spaced and of the usual kind.
+    """Whether sums are short and have one tap, and outputs are evenly spaced and not float16.
 
     Quads gain nothing from it, and nor does a lone vector that shares no lanes.
     """
     cdef bint packs = product.y.step == product.lanes * REAL_BYTES == panel_bytes(panel)
     return (
         not (QUADS or panel.paired)
-        and (panel.vectors > 1 if panel.lanes_per_output == 1 else packs)
+        and (panel.vectors > 1 if panel.lanes_per_output == 1 else not INTEGER_SUMS and packs)
         and product.job.matrix.short_sums
         and product.taps == 1
         and product.padding == NULL
         and product.y.table == NULL
-        and (stores_scaled(product) if INTEGER_SUMS else product.y_kind == real_kind())
+        and (INTEGER_SUMS or product.y_kind == real_kind())
     )
 
 
@@ -97,7 +97,8 @@ cdef inline Py_ssize_t multiply_plain_strips(
         # Copied for each strip, or else GCC holds its fields in registers that addresses need.
         plain = product[0]
         plain.taps, plain.padding, plain.y.table = 1, NULL, NULL
-        plain.y_kind = UINT8 if INTEGER_SUMS else real_kind()
+        if not INTEGER_SUMS:
+            plain.y_kind = real_kind()
         plain.far = False  # the next strip comes too soon for a prefetch to arrive
         multiply_strip(panel, pixels, &plain, first, pixels)
         first += pixels
@@ -156,9 +157,10 @@ cdef void multiply_1(const Product* product) noexcept nogil:
 
 cdef void multiply_sharing_lanes(const Product* product) noexcept nogil:
     cdef Py_ssize_t lanes = product.job.matrix.lanes_per_output
-    if REGISTERS == 32 and product.vectors == 3 and lanes == 4:
+    cdef bint has_three = REGISTERS == 32 and not INTEGER_SUMS
+    if has_three and product.vectors == 3 and lanes == 4:
         multiply_strips(Panel(3, 4, False, False), SHARING_STRIP, product)
-    elif REGISTERS == 32 and product.vectors == 3:
+    elif has_three and product.vectors == 3:
         multiply_strips(Panel(3, 2, False, False), SHARING_STRIP, product)
     elif product.vectors == 2:
         multiply_strips(Panel(2, 2, False, False), SHARING_STRIP, product)
@@ -174,7 +176,7 @@ cdef inline bint has_panel_of_3() noexcept nogil:
 
 
 cdef inline void multiply(const Product* product) noexcept nogil:
-    if BROADCASTS_RUNS and not INTEGER_SUMS and product.job.matrix.lanes_per_output > 1:
+    if BROADCASTS_RUNS and product.job.matrix.lanes_per_output > 1:
         multiply_sharing_lanes(product)
     elif REGISTERS == 32 and product.vectors == 4:
         multiply_4(product)

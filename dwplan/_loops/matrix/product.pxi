@@ -47,6 +47,7 @@ cdef struct Product:  # y = x · weights, for all the pixels of a tile and one p
     Py_ssize_t to_addend  # bytes from each output to what the shortcut adds to it, if it does
     const char* slopes  # of the panel's channels, if the shortcut has them
     const char* weights  # the bias, any requantization scales, and then [tap][step][vector]
+    const int32_t* excess  # of each pixel's sums (see input_sums.pxi), or NULL
     bint bare  # only the products are summed: there is no bias, scale or clamp
     bint far  # inputs and outputs are worth prefetching
     Py_ssize_t vectors  # in this panel
@@ -68,43 +69,6 @@ cdef inline bint stores_scaled(const Product* product) noexcept nogil:
     return INTEGER_SUMS and product.y_kind != INT32
 
 
-cdef inline void store_byte_panel(
-    int vectors,
-    int pixels,
-    vec sums[][MOST_PIXELS],
-    const Product* product,
-    Py_ssize_t first,
-    Py_ssize_t count,
-) noexcept nogil:
-    """Requantize whole vectors of sums, four at a time, and store `count` pixels of them."""
-    cdef vec four[4]
-    cdef ivec packed = isplat(0)
-    cdef Pixels pixel = product.y
-    cdef Requantizer rule = requantizer_of(product.job)
-    cdef const char* scales = product.weights + vectors * VECTOR_BYTES
-    cdef Py_ssize_t last = product.last_vector if vectors > 1 else 0
-    cdef char* y = <char*>pixel.base + first * pixel.step
-    cdef int i, v, k, j
-    for i in range(pixels):
-        if likely(i < count):
-            if unlikely(pixel.table != NULL):
-                y = pixel.table[first + i] + pixel.base
-            for v in range(vectors):
-                if (i * vectors + v) % 4 == 0:
-                    for k in range(4):
-                        j = min(i * vectors + v + k, pixels * vectors - 1)
-                        four[k] = scaled(
-                            sums[j % vectors][j // vectors],
-                            vload(scales + j % vectors * VECTOR_BYTES),
-                        )
-                    packed = four_as_bytes(rule, four)
-                j = (i * vectors + v) % 4
-                istore_quarter(y + (last if v == vectors - 1 else v * LANES), packed, j)
-            y = advance(y, pixel.step)
-        else:
-            break
-
-
 cdef inline void store_panel_as(
     Kind kind,
     Ending ending,
@@ -122,7 +86,7 @@ cdef inline void store_panel_as(
     cdef vec value, floor = vsplat(product.shortcut.floor if ending == ADDEND else 0)
     cdef const char* slopes = product.slopes
     cdef bint adding = ending == SLOPES and adds(product.shortcut)
-    cdef int i, v, vectors = panel.vectors, zero = product.job.output_zero
+    cdef int i, v, vectors = panel.vectors
     cdef char* y = <char*>pixel.base + first * pixel.step
     for i in range(pixels):
         if likely(i < count):
@@ -140,7 +104,7 @@ cdef inline void store_panel_as(
                     if likely(adding):
                         value = vadd(value, load_lanes(kind, y + start + to_addend, stored, 0))
                     value = prelu(value, load_lanes(kind, slopes + start, stored, 0))
-                store_lanes(kind, y + start, value, stored, zero)
+                store_lanes(kind, y + start, value, stored, 0)
             y = advance(y, pixel.step)
 
 
@@ -153,9 +117,7 @@ cdef inline void store_panel(
     Py_ssize_t first,
     Py_ssize_t count,
 ) noexcept nogil:
-    if lanes < LANES and likely(stores_scaled(product)):
-        store_panel_as(UINT8, NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
-    elif stores_half() and unlikely(product.y_kind == FLOAT16):
+    if stores_half() and unlikely(product.y_kind == FLOAT16):
         store_panel_as(FLOAT16, NO_OPERANDS, lanes, panel, pixels, sums, product, first, count)
     elif panel.lanes_per_output == 1 and has_slopes(product.shortcut):
         store_panel_as(real_kind(), SLOPES, lanes, panel, pixels, sums, product, first, count)
@@ -296,6 +258,7 @@ cdef inline void finish_strip(
 ) noexcept nogil:
     """Scale, clamp and store sums that have come down to one lane for each output."""
     cdef vec parts[WIDEST_PANEL][MOST_PIXELS]
+    cdef ivec excess
     cdef int i, v, vectors = panel.vectors, shared = panel.lanes_per_output
     cdef const char* requant_scales = product.weights + vectors * VECTOR_BYTES
     panel.vectors = (vectors + shared - 1) // shared
@@ -303,8 +266,13 @@ cdef inline void finish_strip(
     cdef bint whole = (
         (shared == 1 and vectors > 1) or (vectors % shared == 0 and likely(lanes == LANES))
     )
-    if whole and likely(stores_scaled(product)):
-        store_byte_panel(panel.vectors, pixels, sums, product, first, count)
+    if QUADS and unlikely(product.excess != NULL):
+        for i in range(pixels):
+            excess = isplat(product.excess[first + i])
+            for v in range(panel.vectors):
+                sums[v][i] = as_reals(isub(as_integers(sums[v][i]), excess))
+    if likely(stores_scaled(product)):
+        store_bytes(panel.vectors, pixels, whole, sums, product, requant_scales, first, count)
         return
     if not product.bare:
         for v in range(panel.vectors):

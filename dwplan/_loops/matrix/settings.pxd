@@ -7,3 +7,4 @@ cdef struct MatrixSettings:
     Py_ssize_t lanes_per_output  # 1, or the 2 or 4 lanes that share the sum of each output
     bint paired  # a vector holds the outputs of two pixels, for describe()
     Py_ssize_t terms  # in dot products: the int8 terms that add up to one weight
+    int weights_shift  # or what was added to every weight, so that one term holds it

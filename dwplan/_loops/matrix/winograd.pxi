@@ -5,7 +5,8 @@
 #
 # A tile is done in three passes: transform the inputs of each block, run one matrix product for
 # each of a block's products, and transform those into outputs. An output is a sum of terms, which
-# are products with factors of 1, ±1/2 or ±1/4. It is summed again directly in two cases:
+# are products with factors of 1, ±1/2 or ±1/4. In floating point, it is summed again directly in
+# two cases:
 #
 # - It is not finite. The transforms add inputs up before any weight scales them, so they overflow
 #   sooner than a direct sum, and turn infinities into NaN.
@@ -95,13 +96,13 @@ cdef inline void mix_inputs(int taps, vec* d, int step) noexcept nogil:
     """The paper's Bᵀ along one axis, in place."""
     if taps == 3:
         d[0], d[step], d[2 * step], d[3 * step] = (
-            vsub(d[0], d[2 * step]),
-            vadd(d[step], d[2 * step]),
-            vsub(d[2 * step], d[step]),
-            vsub(d[3 * step], d[step]),
+            sub_factors(d[0], d[2 * step]),
+            add_factors(d[step], d[2 * step]),
+            sub_factors(d[2 * step], d[step]),
+            sub_factors(d[3 * step], d[step]),
         )
     elif taps == 2:
-        d[0], d[2 * step] = vsub(d[0], d[step]), vsub(d[2 * step], d[step])
+        d[0], d[2 * step] = sub_factors(d[0], d[step]), sub_factors(d[2 * step], d[step])
 
 
 cdef inline void mix_products(int taps, vec* m, int step) noexcept nogil:
@@ -130,7 +131,7 @@ cdef inline void transform_input(
 ) noexcept nogil:
     cdef vec d[16]
     cdef int i, height = products_for(kernel.rows), width = products_for(kernel.columns)
-    cdef Py_ssize_t channel, offset, channels = source.channels.count
+    cdef Py_ssize_t lane, offset, lanes = steps_to(source.channels.count, PRODUCTS_PER_LANE)
     cdef Py_ssize_t row = source.rows.tap_step * source.reals.row
     cdef Py_ssize_t column = source.columns.tap_step * source.reals.column
     cdef unsigned present = 0
@@ -139,8 +140,8 @@ cdef inline void transform_input(
     for i in range(height):
         if block.rows_present & (1u << i):
             present |= block.columns_present << (width * i)
-    for channel from 0 <= channel < channels by LANES:
-        offset = vector_start(channel, channels) * REAL_BYTES
+    for lane from 0 <= lane < lanes by LANES:
+        offset = vector_start(lane, lanes) * REAL_BYTES
         p, q, present = block.x + offset, to + offset, opaque(present)
         for i in range(height * width):
             d[i] = vload(p) if likely(present & (1u << i)) else vsplat(0)
@@ -187,10 +188,10 @@ cdef inline Tensor block_outputs(
 
 
 cdef inline void store_outputs(
-    Kernel kernel, const Job* job, Block block, vec* outputs, Tensor y
+    Kernel kernel, const Job* job, Block block, vec* outputs, const char* requant_scales, Tensor y
 ) noexcept nogil:
     cdef int i, rows = outputs_for(kernel.rows), columns = outputs_for(kernel.columns)
-    scale_and_clamp(job, outputs, rows * columns, y.data)  # floats read no scales
+    scale_and_clamp(job, outputs, rows * columns, requant_scales)
     for i in range(rows * columns):
         if i // columns < block.rows and i % columns < block.columns:
             store_lanes(
@@ -361,6 +362,7 @@ cdef inline bint finish_block(
     """
     cdef vec outputs[4]
     cdef vec terms[4]
+    cdef Tensor y
     cdef Py_ssize_t v, channel, vectors = steps_to(channels.count, LANES)
     cdef Weights weights = Weights(panel, vectors * VECTOR_BYTES, source.channels.count)
     cdef vec share = vsplat(weights.depth * <real>(1.0 / MOST_CANCELLATION))
@@ -380,9 +382,8 @@ cdef inline bint finish_block(
                 continue
             repair(kernel, source, block, weights, outputs, terms, share)
         channel = vector_start(channels.start + v * LANES, tile.channels.count)
-        store_outputs(
-            kernel, tile.job, block[0], outputs, block_outputs(source, block, result, channel)
-        )
+        y = block_outputs(source, block, result, channel)
+        store_outputs(kernel, tile.job, block[0], outputs, panel, y)  # floats read no scales
     return any_bits(total)
 
 
@@ -390,20 +391,21 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
     cdef const Job* job = tile.job
     cdef Source source = source_of(tile)
     cdef Tensor y, result = result_of(tile, False)
-    if not reads_in_place(tile, &source, real_kind()):
+    cdef Py_ssize_t steps = steps_to(job.depth, PRODUCTS_PER_LANE)
+    if WIDENS:
+        load_widened(tile, &source)
+    elif not reads_in_place(tile, &source, real_kind()):
         load_interleaved(tile, &source, whole_vectors(job.depth))
 
     # The table and the transformed inputs stay in scratch, for tiles that have the same input.
     cdef Py_ssize_t* offsets = <Py_ssize_t*>(tile.scratch + job.buffers.table)
-    cdef Py_ssize_t* block_count = offsets + job.depth
+    cdef Py_ssize_t* block_count = offsets + steps
     cdef Block* blocks = <Block*>(block_count + 1)
     if not tile.same_input:
-        list_run(offsets, 0, job.depth, REAL_BYTES)
+        list_run(offsets, 0, job.depth, FACTOR_BYTES)
         block_count[0] = list_blocks(job, &source, blocks)
     cdef Py_ssize_t i, j, count = block_count[0]
-    cdef Planes inputs = planes_at(
-        tile.scratch + job.buffers.arranged, count, whole_vectors(job.depth)
-    )
+    cdef Planes inputs = planes_at(tile.scratch + job.buffers.arranged, count, whole_vectors(steps))
     cdef Planes products = planes_at(
         tile.scratch + job.buffers.products, count, job.matrix.panel * VECTOR_BYTES
     )
@@ -412,8 +414,8 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
 
     cdef Product product
     product.job, product.bare, product.padding, product.y_kind = job, True, NULL, real_kind()
-    product.shortcut = NULL
-    product.pixels, product.taps, product.steps, product.lanes = count, 1, job.depth, LANES
+    product.shortcut, product.excess = NULL, NULL
+    product.pixels, product.taps, product.steps, product.lanes = count, 1, steps, LANES
     product.offsets, product.zone_ends, product.far = offsets, NULL, False
     product.weights = tile.weights + tile.channels.start // LANES * job.weights_block
     cdef const char* weights
@@ -426,7 +428,7 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
         channels.count = product.vectors * LANES
         product.last_vector = channels.count - LANES
         weights = product.weights
-        product.weights += product.vectors * VECTOR_BYTES  # past the bias
+        product.weights += (1 + job.scaled) * product.vectors * VECTOR_BYTES  # past the header
         for i in range(planes):
             product.x = evenly_spaced(inputs.data + i * inputs.plane, inputs.block)
             product.y = evenly_spaced(products.data + i * products.plane, products.block)
@@ -434,10 +436,14 @@ cdef inline void filter_blocks(Kernel kernel, const Tile* tile) noexcept nogil:
                 y = block_outputs(&source, blocks + j, result, channels.start)
                 prefetch_outputs(kernel, y, product.vectors)
             multiply(&product)
-            product.weights += job.depth * product.vectors * VECTOR_BYTES
+            product.weights += steps * product.vectors * VECTOR_BYTES
         for i in range(count):
             sums, plane = products.data + i * products.block, products.plane
-            if unlikely(finish_block(
+            if INTEGER_SUMS:
+                finish_integer_block(
+                    kernel, tile, &source, blocks + i, sums, plane, weights, channels, result
+                )
+            elif unlikely(finish_block(
                 kernel, False, tile, &source, blocks + i, sums, plane, weights, channels, result
             )):
                 finish_block(

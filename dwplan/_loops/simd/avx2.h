@@ -20,7 +20,7 @@ typedef __m256i lane_mask;
 #else
 #define vbroadcast_run(p, count) ((count) == 2 ? (vec)_mm256_set1_pd(load_as(double, p)) : (vec)_mm256_broadcast_ps((const __m128 *)(p)))
 #define vpermute(v, index) _mm256_permutevar8x32_ps(v, (__m256i)(index))
-#define vadd_adjacent(a, b) ((vec)_mm256_permute4x64_pd((__m256d)(_mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd)), 0xd8))
+#define vadd_adjacent(a, b) ((vec)_mm256_permute4x64_pd((__m256d)add_sums(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd)), 0xd8))
 #define vfma _mm256_fmadd_ps
 #define vat_least(v, low) _mm256_max_ps(low, v)
 #define vat_most(v, high) _mm256_min_ps(high, v)

@@ -22,6 +22,7 @@ typedef int32_t lane_int;
 #define BYTE_OPERANDS (OPERAND_BYTES == 1)
 #define QUADS (PRODUCTS_PER_LANE == 4)
 #define WIDENS (PRODUCTS_PER_LANE == 2)
+#define FACTOR_BYTES (REAL_BYTES / PRODUCTS_PER_LANE)
 #define VECTOR(type, lanes) type __attribute__((vector_size(sizeof(type) * (lanes))))
 #define PRIMITIVE static inline __attribute__((always_inline, unused))
 
@@ -102,6 +103,12 @@ PRIMITIVE ivec isplat(lane_int value) { return value + (ivec){0}; }
 #define vmul(a, b) ((a) * (b))
 #define vdiv(a, b) ((a) / (b))
 #define iadd(a, b) ((a) + (b))
+#define isub(a, b) ((a) - (b))
+#define ihalve(i) ((i) >> 1)
+/* Of whatever the lanes hold: sums, or the factors of matrix products. */
+#define add_sums(a, b) (INTEGER_SUMS ? (vec)((words)(a) + (words)(b)) : (vec)(a) + (vec)(b))
+#define add_factors(a, b) (WIDENS ? (vec)((halves)(a) + (halves)(b)) : (a) + (b))
+#define sub_factors(a, b) (WIDENS ? (vec)((halves)(a) - (halves)(b)) : (a) - (b))
 #define iwrap(i, length) ((i) - (((i) >= (lane_int)(length)) & (lane_int)(length))) /* once */
 #define icount_from(count, first) ((count) - (lane_numbers() >= (lane_int)(first))) /* 1 more in those lanes */
 #define imul(a, b) ((a) * (b))
@@ -181,7 +188,7 @@ PRIMITIVE ivec lane_numbers(void) { ivec i = {0}; for (int lane = 0; lane < LANE
 #endif
 #define even_lanes() (lane_numbers() * 2)
 #ifndef vadd_adjacent /* each even lane of a, and then of b, plus the lane after it */
-PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) + vshuffle(a, b, even_lanes() + 1); }
+PRIMITIVE vec vadd_adjacent(vec a, vec b) { return add_sums(vshuffle(a, b, even_lanes()), vshuffle(a, b, even_lanes() + 1)); }
 #endif
 /* The next lane, cyclically, within groups of a power of two. */
 #define next_in_group(size) ((lane_numbers() & -(lane_int)(size)) | ((lane_numbers() + 1) & (lane_int)((size) - 1)))
@@ -214,7 +221,6 @@ PRIMITIVE vec vadd_adjacent(vec a, vec b) { return vshuffle(a, b, even_lanes()) 
 #ifndef iload_widened /* half a vector of uint8, as int16 */
 #define iload_widened(p) ({ halves all = {0}; for (int lane = 0; lane < 2 * LANES; lane++) all[lane] = ((const uint8_t *)(p))[lane]; (ivec)all; })
 #endif
-#define isub_int16(a, b) ((ivec)((halves)(a) - (halves)(b)))
 #define isplat_int16(value) ((ivec)((uint16_t)(value) + (halves){0}))
 #define iadd_bytes(a, b) ((ivec)((VECTOR(uint8_t, VECTOR_BYTES))(a) + (VECTOR(uint8_t, VECTOR_BYTES))(b)))
 #ifdef idot_octets /* x and w hold two octets each. Lane 2i + j adds the dot product of x's ith and w's jth */

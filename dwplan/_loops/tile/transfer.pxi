@@ -262,7 +262,7 @@ cdef void copy_box(bint storing, Box box) noexcept nogil:
 
 
 cdef inline vec widened(const char* p, ivec flips, ivec zero) noexcept nogil:
-    return as_reals(isub_int16(ixor(iload_widened(p), flips), zero))
+    return sub_factors(as_reals(ixor(iload_widened(p), flips)), as_reals(zero))
 
 
 cdef void widen_box(Box box, int flip) noexcept nogil:

@@ -6,9 +6,12 @@ vectors of output channels. They differ in how a pixel's inputs are found.
 ==============  ==========================================  =========================
 module          job                                         loops, in _loops/matrix/
 ==============  ==========================================  =========================
-`panels`        register tiles, and costs that all share    product.pxi, panels.pxi
-`dense`         "pointwise", "indirect" and "im2col"        dense.pxi, pairs.pxi
-`winograd`      "winograd"                                  winograd.pxi
+`panels`        register tiles, and costs that all share    product.pxi, panels.pxi,
+                                                            byte_stores.pxi
+`dense`         "pointwise", "indirect" and "im2col"        dense.pxi, pairs.pxi,
+                                                            input_sums.pxi
+`winograd`      "winograd"                                  winograd.pxi,
+                                                            winograd_integers.pxi
 `weak_taps`     which weights Winograd is accurate with
 `packing`       the order in which the loops read weights
 `settings`      the fields of a job that only these read    settings.pxd

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dwplan.planner.direct.long_kernels import LONGEST_TILE
 from dwplan.planner.job import Algorithm, Buffers
 from dwplan.planner.matrix import panels
@@ -45,13 +47,24 @@ def indirect(request: Request) -> Offer | str:
 
 def im2col(request: Request) -> Offer | str:
     """A whole patch is one long sum, which suits few input channels and long kernels."""
-    if request.problem.groups > 1 and request.problem.taps < _LONG_KERNEL:
+    problem = request.problem
+    if problem.groups > 1 and problem.taps < _LONG_KERNEL and problem.quantization is None:
         return "the layer has groups and a short kernel"
     return _decline(request) or _Product(request, Algorithm.IM2COL).offer()
 
 
 def _decline(request: Request) -> str | None:
     return "the layer is depthwise" if request.problem.depth == 1 < request.problem.groups else None
+
+
+def _in_int8(request: Request) -> tuple[int, int]:
+    """How weights less their zero point come to fit int8: as some terms, or with a shift added."""
+    problem = request.problem
+    assert problem.quantization is not None
+    zero_point, *others = np.unique(problem.quantization.weights[1]).tolist()
+    if request.facts.terms == 1 or others:
+        return request.facts.terms, 0
+    return 1, zero_point - 128 * (problem.weights_dtype.kind == "u")
 
 
 class _Product(Draft):
@@ -71,11 +84,13 @@ class _Product(Draft):
         self.panel = panels.panel_width(group_vectors, arithmetic)
         groups, self.channels = 1, self.panel * arithmetic.lanes
         if group_vectors == self.panel:
-            if not self.unfolds:  # whose patches are those of one group
+            # Patches of floats, and those of long kernels, are loaded for one group at a time.
+            if not self.unfolds or (self.dots and problem.taps < _LONG_KERNEL):
                 fill = _GROUP_VECTORS * arithmetic.lanes // problem.multiplier
                 groups = min(max(fill, 1), problem.groups)
             self.channels = groups * problem.multiplier
         super().__init__(request, arithmetic, 1)
+        self.groups = groups
         self.padded |= self.unfolds
         self.pixel_bytes = groups * problem.depth * arithmetic.real_bytes  # of a tile's input
         self.rows, self.columns = panels.pixel_cuts(request, self.pixel_bytes, padded=self.padded)
@@ -85,12 +100,13 @@ class _Product(Draft):
         self.addresses, self.runs = problem.taps, 1
         if self.unfolds:
             self.addresses = 1
-            self.runs = problem.rows.kernel if self.columns.tap_step == 1 else problem.taps
-        run = problem.taps * problem.depth // (self.addresses * self.runs)
+            joins_taps = self.columns.tap_step == 1 and groups == 1
+            self.runs = problem.rows.kernel if joins_taps else problem.taps
+        self.run = run = problem.taps * problem.depth // (self.addresses * self.runs)
         self.at_once = 2 if arithmetic.octets else 1  # steps: an octet counts as its two quads
         products = self.at_once * arithmetic.products_per_lane * self.lanes_per_output
         steps_per_run = self.at_once * ceil_div(run, products)
-        self.terms = request.facts.terms if arithmetic.quads else 1
+        self.terms, self.weights_shift = _in_int8(request) if arithmetic.quads else (1, 0)
         self.steps_per_address = self.terms * self.runs * steps_per_run
         self.sum_steps = self.addresses * self.steps_per_address
         self.weights_bytes = self.vectors * self.sum_steps * arithmetic.vector_bytes
@@ -100,7 +116,7 @@ class _Product(Draft):
         """The lanes that share each sum, and whether pixels go in pairs instead."""
         problem = request.problem
         lanes = panels.lanes_per_output(problem, arithmetic)
-        if not self.unfolds or problem.taps >= _LONG_KERNEL:
+        if not self.unfolds or problem.taps >= _LONG_KERNEL or self.dots:
             return lanes, False
         # Deeper layers are faster as "indirect", or as "rows" if they have few outputs.
         few_outputs = 2 * problem.multiplier <= arithmetic.lanes
@@ -117,8 +133,8 @@ class _Product(Draft):
             down, across = self.request.real_taps
             padding = problem.columns.out_size * problem.columns.kernel - across
             addresses = down * (across + (1 - _SKIPPED_COLUMNS) * padding)
-        each = self.vectors * self.steps_per_address * panels.multiply_add_cost(self.panel)
-        each *= panels.WIDENED_MULTIPLY_ADD if self.arithmetic.widens else 1 / self.at_once
+        each: float = self.vectors * self.steps_per_address
+        each *= panels.multiply_add_cost(self.panel, self.arithmetic) / self.at_once
         each += _PANEL_START * ceil_div(self.vectors, self.panel)
         each += _TABLE_ENTRY * (self.addresses > 1)
         if self.paired:
@@ -138,11 +154,13 @@ class _Product(Draft):
         arranged = 1  # pixel of padding
         if self.paired:  # or both halves of the input, zipped in whole vectors
             arranged = 2 * in_rows * (self.columns.inputs(ceil_div(width, 2), True) + lanes)
+        # The offsets come before the ends of zones, which are eight pixels or more, so a byte each.
+        # Or they come before each group's excess, an int32 for each pixel.
+        after_offsets = 4 * self.groups * pixels if self.weights_shift else pixels
         return Buffers(
             loaded=in_rows * in_columns * self.pixel_bytes,
             arranged=arranged * self.pixel_bytes,
-            # The offsets, and the ends of zones. Those are eight pixels or more, so a byte each.
-            products=_ADDRESS_BYTES * (self.steps_per_address + 1) + pixels,
+            products=_ADDRESS_BYTES * (self.steps_per_address + 1) + after_offsets,
             result=result,
             table=PRODUCT_BYTES + _ADDRESS_BYTES * pixels * (1 + self.addresses),
         )
@@ -181,8 +199,9 @@ class _Product(Draft):
     def offer(self) -> Offer:
         problem, request, arithmetic = self.problem, self.request, self.arithmetic
         tiling, buffers = self.cut(self.channels, (ROWS, COLUMNS, CHANNELS))
-        # A last, partial quad or octet would read past the input.
+        # A last, partial quad or octet would read past the input, as would the sum of a short run.
         overruns = arithmetic.quads and problem.depth % (4 * self.at_once) != 0
+        overruns |= self.weights_shift != 0 and self.run < arithmetic.vector_bytes
         always_load = arithmetic.widens or overruns
         flips = (problem.dtype.kind == "i") != arithmetic.signed_input  # the sign bit of each byte
         loads = self.unfolds or always_load or (flips if self.dots else request.converts_input)
@@ -196,14 +215,15 @@ class _Product(Draft):
         terms, lanes = self.terms, self.lanes_per_output
         weights_block = entries(problem, self.sum_steps) * arithmetic.vector_bytes
         # Floats have one order whatever the algorithm, so plans for all sizes share their weights.
-        order = (self.addresses, self.runs, terms) if self.dots else ()
+        order = (self.addresses, self.runs, terms, self.weights_shift) if self.dots else ()
+        settings = panels.settings(arithmetic, self.panel, self.sum_steps, lanes, self.paired)
         return Offer(
             cycles + staging,
             self.algorithm,
             tiling,
             buffers,
             DensePacking(arithmetic, weights_block, self.panel, lanes, self.paired, *order),
-            panels.settings(arithmetic, self.panel, self.sum_steps, lanes, self.paired, terms),
+            settings._replace(terms=terms, weights_shift=self.weights_shift),
             copies=request.copies(loads, False, request.planar),
             group=problem.multiplier,
             channel_lanes=arithmetic.lanes,

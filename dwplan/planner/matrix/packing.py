@@ -39,6 +39,7 @@ class DensePacking(NamedTuple):
     addresses: int = 1
     runs: int = 1
     terms: int = 1
+    weights_shift: int = 0
 
     def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
         widens = self.arithmetic.widens
@@ -108,6 +109,8 @@ class DensePacking(NamedTuple):
             return weights
         outputs = weights.shape[-1]
         runs = weights.reshape(self.addresses * self.runs, -1, outputs)
+        if self.weights_shift:
+            runs = runs + self.weights_shift
         if self.arithmetic.widens:
             return as_int16_lanes(runs)
         if self.arithmetic.octets:
@@ -135,22 +138,25 @@ class DensePacking(NamedTuple):
         """Deal each output's weights out to adjacent lanes, the first of which gets its bias.
 
         Zeros fill a group's last vector, which must not overlap: lanes are added across vectors.
+        Requantization comes after that, so its scales stay side by side.
         """
         lanes, outputs = self.lanes_per_output, matrix.body.shape[1] // groups
         width = self.arithmetic.vectors(outputs * lanes) * self.arithmetic.lanes
         steps = len(matrix.body) // lanes
-        shared = np.zeros((1 + steps, groups, width // lanes, lanes), matrix.body.dtype)
-        shared[0, :, :outputs, 0] = matrix.header.reshape(groups, outputs)
-        shared[1:, :, :outputs] = np.moveaxis(matrix.body.reshape(steps, lanes, groups, -1), 1, -1)
-        rows = shared.reshape(1 + steps, -1)
-        return Matrix(rows[:1], rows[1:])
+        header = np.zeros((len(matrix.header), groups, width), matrix.header.dtype)
+        header[0, :, : outputs * lanes : lanes] = matrix.header[0].reshape(groups, outputs)
+        header[1:, :, :outputs] = matrix.header[1:].reshape(-1, groups, outputs)
+        body = np.zeros((steps, groups, width // lanes, lanes), matrix.body.dtype)
+        body[:, :, :outputs] = np.moveaxis(matrix.body.reshape(steps, lanes, groups, -1), 1, -1)
+        return Matrix(header.reshape(len(header), -1), body.reshape(steps, -1))
 
 
 class WinogradPacking(NamedTuple):
     """Steps go plane by plane, and within a plane through the input channels.
 
     There is a plane for each product of a block, and those at its corners are the kernel's corners.
-    Planes for the `middle_taps` follow, so that a direct sum finds every tap as it was given.
+    In floating point, planes for the `middle_taps` follow, so that a direct sum finds every tap as
+    it was given.
     """
 
     arithmetic: Arithmetic
@@ -159,6 +165,9 @@ class WinogradPacking(NamedTuple):
 
     def pack(self, problem: Problem, weights: Array, bias: Array | None) -> Array:
         arithmetic, lanes = self.arithmetic, self.arithmetic.lanes
+        if arithmetic.widens:
+            matrix = weights_matrix(problem, arithmetic, weights, bias, self._in_int16, True)
+            return deal_panels(matrix, 1, lanes, self.panel)
         per_vector = self.weights_block // arithmetic.real_bytes
         size = arithmetic.vectors(problem.out_channels) * per_vector
         packed = aligned_empty(size, arithmetic.dtype)
@@ -178,6 +187,10 @@ class WinogradPacking(NamedTuple):
             else:
                 deal_panels(matrix, 1, lanes, self.panel, into)
         return packed
+
+    def _in_int16(self, kernels: Array) -> Array:
+        planes = self._transformed(None, kernels)
+        return as_int16_lanes(planes[: len(planes) - len(middle_taps(*kernels.shape[:2]))])
 
     def _transformed(self, memory: Array | None, kernels: Array) -> Array:
         rows, columns, *channels = kernels.shape

@@ -18,12 +18,12 @@ _FEWEST_VIEW_COLUMNS = 16  # outputs across, for which Winograd gives a view its
 _FEWEST_PAIRED = 8  # outputs across, so that an odd one wastes little
 
 # The vectors, and lanes for each output, of the register tiles that share lanes.
-_SHARING_TILES_16 = (1, 2), (1, 4), (2, 2)  # with 16 registers
+_SHARING_TILES_16 = (1, 2), (1, 4), (2, 2)  # with 16 registers, or integers
 _SHARING_TILES = *_SHARING_TILES_16, (3, 2), (3, 4)
 
 _SHORT_SUM = 32  # steps, up to which a strip's stores outlast the next strip's multiply-adds
 
-WIDENED_MULTIPLY_ADD = 1.3  # times the cycles of one instruction, since it takes two
+_WIDENED_MULTIPLY_ADD = 1.3  # times the cycles of one instruction, since it takes two, on a Zen 3
 _LOOP_OVERHEAD = 1.03  # times the cycles of the multiply-adds alone
 _LONE_VECTOR_OVERHEAD = 1.4  # the same for a panel of one, which has a load for each
 _ADD_LANES = 1.5  # cycles to add up the adjacent lanes of two vectors
@@ -56,35 +56,37 @@ def settings(
     steps: int,
     lanes_per_output: int = 1,
     paired: bool = False,
-    terms: int = 1,
 ) -> MatrixSettings:
     """The register tile for sums of so many steps."""
     strip, short_sums = _strip_length(panel, arithmetic), steps <= _SHORT_SUM
     if panel > 1 and lanes_per_output > 1:
         strip = sizes.SHARING_STRIP
-    if arithmetic.quads:
+    if arithmetic.integer_sums:
         if short_sums and strip * panel >= sizes.MANY_SUMS:
             strip = ceil_div(2 * strip, 3)
     elif paired or (short_sums and panel * lanes_per_output > 1):
         plain = {1: sizes.PLAIN_STRIP_BY_1, 2: sizes.PLAIN_STRIP_BY_2}
         strip = min(strip, plain.get(panel, sizes.PLAIN_STRIP_BY_MORE))
-    return MatrixSettings(panel, strip, short_sums, lanes_per_output, paired, terms)
+    return MatrixSettings(panel, strip, short_sums, lanes_per_output, paired)
 
 
 def lanes_per_output(problem: Problem, arithmetic: Arithmetic) -> int:
     """The lanes that share the sum of each output, where that is faster; see product.pxi."""
-    outputs, products = problem.multiplier, problem.depth * problem.taps
+    outputs, per_lane = problem.multiplier, arithmetic.products_per_lane
+    products = problem.depth * problem.taps / per_lane
 
     def cycles(lanes: int) -> float:
         vectors = arithmetic.vectors(outputs * lanes)
-        sums = products / lanes * vectors * multiply_add_cost(vectors)
+        sums = products / lanes * vectors * multiply_add_cost(vectors, arithmetic)
         return sums + shared_lanes_cost(outputs, lanes, arithmetic)
 
-    tiles = _SHARING_TILES if arithmetic.registers == 32 else _SHARING_TILES_16
+    has_all = arithmetic.registers == 32 and not arithmetic.integer_sums
+    tiles = _SHARING_TILES if has_all else _SHARING_TILES_16
     shared = [
         lanes
         for lanes in (2, 4)
-        if problem.depth % lanes == 0 and (arithmetic.vectors(outputs * lanes), lanes) in tiles
+        if problem.depth % (lanes * per_lane) == 0
+        and (arithmetic.vectors(outputs * lanes), lanes) in tiles
     ]
     return min(1, *shared, key=cycles) if shared and arithmetic.broadcasts_runs else 1
 
@@ -107,9 +109,10 @@ def shared_lanes_cost(outputs: int, lanes_per_output: int, arithmetic: Arithmeti
     return _ADD_LANES * vectors
 
 
-def multiply_add_cost(panel: int) -> float:
+def multiply_add_cost(panel: int, arithmetic: Arithmetic) -> float:
     """Cycles per vector multiply-add."""
-    return MULTIPLY_ADD * (_LONE_VECTOR_OVERHEAD if panel == 1 else _LOOP_OVERHEAD)
+    cycles = MULTIPLY_ADD * (_WIDENED_MULTIPLY_ADD if arithmetic.widens else 1)
+    return cycles * (_LONE_VECTOR_OVERHEAD if panel == 1 else _LOOP_OVERHEAD)
 
 
 def fetch_cost(weights_bytes: int) -> float:

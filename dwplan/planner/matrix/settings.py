@@ -9,7 +9,8 @@ class MatrixSettings(NamedTuple):
     short_sums: bool
     lanes_per_output: int
     paired: bool
-    terms: int
+    terms: int = 1
+    weights_shift: int = 0
 
     @property
     def family(self) -> str:
