@@ -19,7 +19,7 @@ from dwplan.planner.steps import (
     resize_steps,
     table_steps,
 )
-from dwplan.spec.expression import Operand, apply, dequantized, quantized
+from dwplan.spec.expression import Operand, apply, dequantized, evaluate, quantized
 from dwplan.spec.problem import Axis
 from dwplan.spec.slots import Slot
 
@@ -87,6 +87,24 @@ def test_sums_and_products(seed):
     assert_same_bits(result_in_any_layout(rng, plan, inputs, shape, dtype), expected)
 
 
+def test_what_only_resembles_a_conversion():
+    x, real = np.arange(256, dtype=np.uint8), dequantized(X, 0.5, 3.0)
+    halved = apply("nan_to_zero", apply("divide", X, 2.0))
+    for expression in [
+        apply("subtract", real, X),
+        apply("multiply", real, real),
+        apply("subtract", real, dequantized(X, 0.25, 3.0)),
+        dequantized(X, 0.5, 2.5),
+        apply("add", halved, 1.0),
+        quantized(X, 2.0, 1.5),
+        quantized(X, 2.0, -20.0),
+    ]:
+        expected = quantize(evaluate(expression, [np.float32(x)], np.dtype("f")), 1.0, 0, x.dtype)
+        assert_same_bits(
+            run(mapping(expression), [x], poisoned(256, x.dtype)), expected, expression
+        )
+
+
 def test_no_product_is_fused():
     x = np.arange(256, dtype=np.uint8)
     plan = mapping(apply("add", apply("multiply", X, 0.1), -7.3))
@@ -114,7 +132,7 @@ def test_interleaving_and_its_reverse(ways, length):
 
 
 def test_fills_and_conversions_saturate():
-    for value, expected in (2.5, 2), (-300.0, -128), (np.nan, -128):
+    for value, expected in (2.5, 2), (-300.0, -128), (np.nan, 0):
         assert (run(mapping(value), [], poisoned((5, 70), np.int8)) == expected).all()
     x = np.uint8([0, 127, 128, 255])
     assert run(mapping(X), [x], poisoned(4, np.int8)).tolist() == [0, 127, 127, 127]

@@ -115,48 +115,40 @@ cdef void copy_byte_part(Part to, Part source) noexcept nogil:
         )
 
 
-cdef inline void widen_run(
-    Kind kind, char* to, const char* source, Py_ssize_t count, int zero
-) noexcept nogil:
-    cdef Py_ssize_t k, whole = count - count % LANES
-    for k from 0 <= k < whole by LANES:
-        vstore(to + k * REAL_BYTES, load_lanes(kind, source + k, LANES, zero))
-    if whole < count:
-        vstore(to + whole * REAL_BYTES, load_lanes(kind, source + whole, count - whole, zero))
-
-
-cdef void widen(Part to, Part x) noexcept nogil:
-    """Bytes less their zero point, into dense scratch. Its last quarter gathers them if need be."""
-    cdef Py_ssize_t count = size_of(x)
+cdef void widen(Part to, Part x, float scale) noexcept nogil:
+    """Dequantize into dense scratch. Its last quarter gathers the bytes if need be."""
+    cdef Py_ssize_t k, count = size_of(x), whole = count - count % LANES
+    cdef Scaling scaling = Scaling(x.kind, x.zero, scale)
     cdef Part run = x
+    cdef vec real_values, rest
     if not is_dense_as(x.kind, x):
         run = dense_as(x.kind, x, to.data + 3 * count)
         copy_byte_part(run, x)
-    if x.kind == UINT8:
-        widen_run(UINT8, to.data, run.data, count, x.zero)
-    else:
-        widen_run(INT8, to.data, run.data, count, x.zero)
+    for k from 0 <= k < whole by LANES:
+        dequantize(1, &real_values, run.data + k, scaling)
+        vstore(to.data + k * REAL_BYTES, real_values)
+    if whole < count:
+        rest = vload_bytes(run.data + whole, count - whole)
+        dequantize(1, &real_values, <char*>&rest, scaling)
+        vstore(to.data + whole * REAL_BYTES, real_values)
+
+
+cdef inline vec narrowed(Part y, const char* reals, Py_ssize_t count) noexcept nogil:
+    """The first VECTOR_BYTES of so many reals. It reads no vector that starts past them."""
+    cdef vec x[4]
+    cdef int i
+    for i in range(4):
+        x[i] = vload(reals + i * VECTOR_BYTES) if i * LANES < count else vsplat(0)
+    return rounded_bytes(x, y.kind, y.zero, highest(y.kind))
 
 
 cdef void narrow(Part y, Part result) noexcept nogil:
-    """Dense scratch, rounded, plus y's zero point, saturated. It may be overwritten on the way.
-
-    NaN gives the lowest value.
-    """
-    cdef Py_ssize_t i, k, count = size_of(y)
-    cdef int bias = sign_bit(y.kind)
+    """Dense scratch, rounded, plus y's zero point, saturated. It may be overwritten on the way."""
+    cdef Py_ssize_t k, count = size_of(y), left = count % VECTOR_BYTES, whole = count - left
     cdef Part run = y if is_dense_as(y.kind, y) else dense_as(y.kind, y, result.data)
-    cdef vec x, packed, low = vsplat(-256), high = vsplat(256)
-    cdef ivec lanes[4]
-    cdef ivec zero = isplat(y.zero + bias), flip = isplat_bytes(bias)
-    for k from 0 <= k < count by VECTOR_BYTES:
-        for i in range(4):
-            x = vload(result.data + min(k + i * LANES, (count - 1) & -LANES) * REAL_BYTES)
-            lanes[i] = iadd(vround(vat_most(vif_less(low, x, x, low), high)), zero)
-        packed = as_reals(ixor(inarrow(lanes[0], lanes[1], lanes[2], lanes[3]), flip))
-        if k + VECTOR_BYTES <= count:
-            vstore(run.data + k, packed)
-        else:
-            vstore_bytes(run.data + k, packed, count - k)
+    for k from 0 <= k < whole by VECTOR_BYTES:
+        vstore(run.data + k, narrowed(y, result.data + k * REAL_BYTES, VECTOR_BYTES))
+    if left:
+        vstore_bytes(run.data + whole, narrowed(y, result.data + whole * REAL_BYTES, left), left)
     if run.data != y.data:
         copy_byte_part(y, run)

@@ -158,7 +158,7 @@ cdef inline void copy_part(Part to, Part source) noexcept nogil:
     if is_byte(to.kind) and is_byte(source.kind):
         copy_byte_part(to, source)
     elif is_byte(source.kind):
-        widen(to, source)
+        widen(to, source, 1)
     elif is_byte(to.kind):
         narrow(to, source)
     else:

@@ -10,8 +10,11 @@ cdef enum:
 cdef struct MapJob:
     Grid grid
     Layout layouts[MOST_INPUTS + 1]  # of the inputs, and then of y
+    float scales[MOST_INPUTS + 1]  # with which those of 8 bits are dequantized or quantized
     int inputs
-    int instructions  # none for a copy of the only input
+    int instructions
+    int first  # an 8-bit input that starts in the accumulator and is no source, or -1
+    bint copies  # the only input, with no program
     bint buffered  # such a copy transposes into scratch, even if y has lines
     bint looks_up  # such a copy replaces each byte by its entry in the table
     int numbers
@@ -19,19 +22,40 @@ cdef struct MapJob:
     Py_ssize_t buffer_size  # for each input and for y, at the start of scratch
 
 
+cdef inline Scaling scaling_of(const MapJob* job, int tensor) noexcept nogil:
+    return Scaling(job.layouts[tensor].kind, job.layouts[tensor].zero, job.scales[tensor])
+
+
+cdef inline void store_quantized(char* y, vec* accumulator, Scaling scaling) noexcept nogil:
+    cdef int i, high = highest(scaling.kind)
+    if scaling.scale != 1:
+        for i in range(ACCUMULATOR):
+            accumulator[i] = vdiv(accumulator[i], vsplat(scaling.scale))
+    for i in range(0, ACCUMULATOR, 4):
+        vstore(y + i * LANES, rounded_bytes(accumulator + i, scaling.kind, scaling.zero, high))
+
+
 cdef void map_run(
-    const Instruction* program, int length, const Vectors* sources, char* y, Py_ssize_t count
+    const MapJob* job, const Instruction* program, const Vectors* sources, char* y, Py_ssize_t count
 ) noexcept nogil:
     """The last pass moves back to end with the run, unless the accumulator is longer."""
     cdef vec accumulator[ACCUMULATOR]
     cdef Py_ssize_t i, k, position, last = max(count - ACCUMULATOR * LANES, 0)
+    cdef int length = job.instructions
+    cdef const char* first = sources[job.first].data if job.first >= 0 else NULL
+    cdef Scaling loading = scaling_of(job, max(job.first, 0)), storing = scaling_of(job, job.inputs)
     for i in range(ACCUMULATOR):
         accumulator[i] = vsplat(0)
     for k from 0 <= k < count by ACCUMULATOR * LANES:
         position = min(k, last)
+        if first:
+            dequantize(ACCUMULATOR, accumulator, first + position, loading)
         interpret(program, length, sources, position, accumulator)
-        for i in range(ACCUMULATOR):
-            vstore(y + (position + i * LANES) * REAL_BYTES, accumulator[i])
+        if is_byte(storing.kind):
+            store_quantized(y + position, accumulator, storing)
+        else:
+            for i in range(ACCUMULATOR):
+                vstore(y + (position + i * LANES) * REAL_BYTES, accumulator[i])
 
 
 cdef inline void map_tile(
@@ -40,20 +64,27 @@ cdef inline void map_tile(
 ) noexcept nogil:
     """`held` is what each input's buffer holds, so that a per-channel input is repeated once."""
     cdef int i
+    cdef Kind kind
     cdef Part x, result, y = part_at(place, &job.layouts[job.inputs], operands[job.inputs])
     cdef Py_ssize_t count = size_of(y)
     cdef bint too_short = count < ACCUMULATOR * LANES
     for i in range(job.inputs):
         x = part_at(place, &job.layouts[i], operands[i])
+        kind = x.kind if i == job.first else FLOAT32
         sources[i] = Vectors(x.data, REAL_BYTES, VECTOR_BYTES)
-        if too_short or not is_dense(x):
+        if too_short or not is_dense_as(kind, x):
             sources[i].data = scratch
-            if not same_part(x, held[i]):
-                copy_part(dense_like(x, scratch), x)
-                held[i] = x
+            if same_part(x, held[i]):
+                pass
+            elif is_byte(x.kind) and i != job.first:
+                widen(dense_like(x, scratch), x, job.scales[i])
+            else:
+                copy_part(dense_as(kind, x, scratch), x)
+            held[i] = x
         scratch += job.buffer_size
-    result = dense_like(y, scratch) if too_short or not is_dense(y) else y
-    map_run(<Instruction*>operands[job.inputs + 1], job.instructions, sources, result.data, count)
+    kind = y.kind if is_byte(y.kind) else FLOAT32
+    result = dense_as(kind, y, scratch) if too_short or not is_dense_as(kind, y) else y
+    map_run(job, <Instruction*>operands[job.inputs + 1], sources, result.data, count)
     store(y, result)
 
 
@@ -87,8 +118,8 @@ cdef void map_loop(
         scratch + (job.inputs + 1) * job.buffer_size,
     )
     for _ in range(first, end):
-        if job.instructions:
-            map_tile(job, operands, &place, sources, held, scratch)
-        else:
+        if job.copies:
             copy_tile(job, operands, &place, scratch)
+        else:
+            map_tile(job, operands, &place, sources, held, scratch)
         move_to_next(&job.grid, &place)

@@ -66,11 +66,51 @@ cdef inline void finish_run(
     store(y, result)
 
 
+cdef inline void sum_byte_vectors(
+    int vectors, Kind kind, char* to, Part x, Py_ssize_t start, vec scale
+) noexcept nogil:
+    cdef ivec totals[4]
+    cdef Py_ssize_t i, j
+    cdef const char* p
+    for i in range(vectors):
+        totals[i] = isplat(-x.zero * x.middle.count)
+    for j in range(x.middle.count):
+        for i in range(vectors):
+            p = line_at(x, 0, j) + start + i * LANES
+            totals[i] = iadd(totals[i], iload_int8(p) if kind == INT8 else iload_uint8(p))
+    for i in range(vectors):
+        vstore(to + (start + i * LANES) * REAL_BYTES, vmul(vconvert(totals[i]), scale))
+
+
+cdef inline void sum_bytes(Kind kind, char* to, Part x, vec scale) noexcept nogil:
+    """Lines of at least a vector, read in place. The sums are exact, so their order is free."""
+    cdef Py_ssize_t k, count = x.inner.count, whole = count - count % (4 * LANES)
+    for k from 0 <= k < whole by 4 * LANES:
+        sum_byte_vectors(4, kind, to, x, k, scale)
+    for k from whole <= k < count by LANES:
+        sum_byte_vectors(1, kind, to, x, vector_start(k, count), scale)
+
+
+cdef inline void sum_byte_tile(const ReduceJob* job, Part x, Part y, char* scratch) noexcept nogil:
+    cdef Part result = room_for(y, scratch)
+    if x.kind == INT8:
+        sum_bytes(INT8, result.data, x, vsplat(job.scale))
+    else:
+        sum_bytes(UINT8, result.data, x, vsplat(job.scale))
+    store(y, result)
+
+
 cdef inline void reduce_tile(
     const ReduceJob* job, char** operands, Place place, char* scratch
 ) noexcept nogil:
     cdef Py_ssize_t size = job.buffer_size, count = place.count[2]
-    cdef Part x = loaded(part_at(&place, &job.x, operands[0]), scratch + RUN * size)
+    cdef Part x = part_at(&place, &job.x, operands[0])
+    cdef Place line = place  # of y
+    line.start[2], line.count[2] = place.start[2] // job.grid.tile[2], 1
+    if is_byte(x.kind) and not job.maximum and x.inner.step == 1 and x.inner.count >= LANES:
+        sum_byte_tile(job, x, part_at(&line, &job.y, operands[1]), scratch)
+        return
+    x = loaded(x, scratch + RUN * size)
     place.count[2] = min(count, PARTIALS)
     cdef Part partials = dense_like(lines_of(x, 0, place.count[2]), scratch)
     if job.moments:
@@ -80,11 +120,10 @@ cdef inline void reduce_tile(
         )
     make_partials(job, x, partials, 0, count % PARTIALS, count // PARTIALS + 1)
     make_partials(job, x, partials, count % PARTIALS, PARTIALS, count // PARTIALS)
-    place.start[2], place.count[2] = place.start[2] // job.grid.tile[2], 1
-    finish_run(job, partials, part_at(&place, &job.y, operands[1]), scratch)
+    finish_run(job, partials, part_at(&line, &job.y, operands[1]), scratch)
     if job.moments:
         partials.data += SECOND_PARTIALS * size
-        finish_run(job, partials, part_at(&place, &job.y, operands[2]), scratch)
+        finish_run(job, partials, part_at(&line, &job.y, operands[2]), scratch)
 
 
 cdef void reduce_loop(

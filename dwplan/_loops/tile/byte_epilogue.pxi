@@ -5,55 +5,34 @@ cdef enum:
     GATHERED = 1024  # bytes of short or strided lines that are finished together
 
 
-cdef struct Summand:  # as uint8, which an int8 becomes when its sign bit is flipped
-    ivec flip
-    ivec less_zero
-    vec scale
-
-
 cdef struct Adder:
-    Summand result
-    Summand addend
-    vec scale
-    vec low  # less the zero point
-    vec high
-    ivec zero
-    ivec flip
+    Scaling result
+    Scaling addend
+    Scaling total
+    int low
+    int high
 
 
-cdef inline Summand summand_of(const ByteSum* sum, int number, Kind kind) noexcept nogil:
-    cdef int bit = sign_bit(kind)
-    return Summand(isplat(bit), isplat(-sum.zeros[number] - bit), vsplat(sum.scales[number]))
-
-
-cdef inline Adder adder_of(const ByteSum* sum, Kind result, Kind addend) noexcept nogil:
+cdef inline Adder adder_of(const ByteSum* terms, Kind result, Kind addend) noexcept nogil:
     return Adder(
-        summand_of(sum, 0, result),
-        summand_of(sum, 1, addend),
-        vsplat(sum.scales[2]),
-        vsplat(sum.low - sum.zeros[2]),
-        vsplat(sum.high - sum.zeros[2]),
-        isplat(sum.zeros[2] + sign_bit(result)),
-        isplat_bytes(sign_bit(result)),
+        Scaling(result, terms.zeros[0], terms.scales[0]),
+        Scaling(addend, terms.zeros[1], terms.scales[1]),
+        Scaling(result, terms.zeros[2], terms.scales[2]),
+        terms.low,
+        terms.high,
     )
 
 
-cdef inline vec dequantized(const Summand* summand, const char* p) noexcept nogil:
-    cdef ivec centred = iadd(ixor(iload_uint8(p), summand.flip), summand.less_zero)
-    return vround_to_float32(vmul(vconvert(centred), summand.scale))
-
-
 cdef inline vec sum_of_bytes(const Adder* adder, const char* y, const char* addend) noexcept nogil:
-    """Of 4 * LANES bytes each. Rounding each float64 result to float32 gives float32's own."""
-    cdef ivec lanes[4]
-    cdef vec x
+    """Of 4 * LANES bytes each."""
+    cdef vec[4] x, other
     cdef int i
+    dequantize(4, x, y, adder.result)
+    dequantize(4, other, addend, adder.addend)
     for i in range(4):
-        x = dequantized(&adder.result, y + i * LANES)
-        x = vround_to_float32(vadd(x, dequantized(&adder.addend, addend + i * LANES)))
-        x = vnan_to_zero(vround_to_float32(vdiv(x, adder.scale)))
-        lanes[i] = iadd(vround(clamped(x, adder.low, adder.high)), adder.zero)
-    return as_reals(ixor(inarrow(lanes[0], lanes[1], lanes[2], lanes[3]), adder.flip))
+        x[i] = vdiv(vround_to_float32(vadd(x[i], other[i])), vsplat(adder.total.scale))
+        x[i] = vat_least(vround_to_float32(x[i]), vsplat(adder.low - adder.total.zero))
+    return rounded_bytes(x, adder.total.kind, adder.total.zero, adder.high)
 
 
 cdef void finish_byte_run(

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dwplan.planner.job import Opcode
 from dwplan.planner.sizes import ACCUMULATOR, MOST_INPUTS
 from dwplan.planner.steps.compiler import compiled
+from dwplan.planner.steps.conversions import AS_STORED, without_conversions
 from dwplan.planner.steps.grid import (
     IN_ORDER,
     KINDS,
@@ -29,7 +31,7 @@ from dwplan.planner.steps.grid import (
 from dwplan.planner.steps.step import LoopStep
 from dwplan.planner.views import ceil_div
 from dwplan.spec.arguments import Array
-from dwplan.spec.expression import Expression, Operand
+from dwplan.spec.expression import Expression, Operand, terms
 from dwplan.spec.slots import Shape, Slot
 
 AT_ONCE = ACCUMULATOR * LANES  # the elements that the interpreter takes at once
@@ -45,7 +47,7 @@ def map_steps(expression: Expression, operands: Sequence[Slot], y: Slot) -> list
     """y = expression(operands), where each operand has y's shape.
 
     An 8-bit operand is read as its stored integer. An 8-bit y is rounded half to even and
-    saturated, and NaN gives its lowest value: unlike NumPy's, it never wraps or truncates. With
+    saturated, and NaN gives 0: unlike NumPy's, it never wraps or truncates. With
     any such tensor no multiply-add is fused, so arithmetic has the bits of NumPy's float32.
     `quantized` and `dequantized` of spec/expression.py spell the conversions.
     """
@@ -73,7 +75,8 @@ def _steps(
     copies = expression == Operand(0) and (
         floats or operands[0].dtype == y.dtype or table is not None
     )
-    code = compiled(expression, len(operands), floats)
+    rest, scalings = without_conversions(expression, operands, y)
+    code = compiled(rest, len(operands), floats)
     axes = in_memory_order(joint_axes(slots))
     if code is None or len(operands) > MOST_INPUTS or any(x.dtype not in KINDS for x in slots):
         return None
@@ -86,17 +89,25 @@ def _steps(
     axes = padded(axes, 4, slots)
     across = _transposed_axis(axes, slots)
     if across is not None:
-        axes.insert(2, axes.pop(across))
+        # Bytes are quicker to transpose, so floats on their way to 8 bits keep their order.
+        axes.insert(3 if are_bytes(y) and are_floats(*operands) else 2, axes.pop(across))
     shape = tuple([size for size, _ in axes])
     tile = _flat_tile(shape, elements) if across is None else _transposing_tile(shape, elements)
     # The longer side of a transpose is taken for the pixels, which threads share out.
     order = (0, 1, 3, 2) if across is not None and shape[3] > shape[2] else IN_ORDER
     y_layout, *layouts = layouts_of(axes, slots)
     buffer = buffer_size(max(ceil_div(math.prod(tile), density), AT_ONCE))
+    for layout, (_, zero_point) in zip((*layouts, y_layout), scalings, strict=True):
+        layout["zero"] = zero_point
+    first = _first_bytes(rest, code.instructions, operands)
+    program, spare = code.instructions[first >= 0 :], MOST_INPUTS - len(operands)
     job = {
-        "layouts": layouts + [y_layout] * (MOST_INPUTS + 1 - len(layouts)),
+        "layouts": layouts + [y_layout] * (1 + spare),
+        "scales": [scale for scale, _ in scalings + [AS_STORED] * spare],
         "inputs": len(operands),
-        "instructions": 0 if copies else len(code.instructions),
+        "instructions": len(program),
+        "first": first,
+        "copies": copies,
         "buffered": shape[2] > MOST_WOVEN and y_layout["strides"][2] % CACHE_WAY == 0,
         "looks_up": table is not None,
         "numbers": len(code.numbers),
@@ -105,9 +116,19 @@ def _steps(
     }
     scratch = len(slots) * buffer + len(code.numbers) * VECTOR_BYTES
     scratch += code.temporaries * buffer_size(AT_ONCE)
-    cycles = (code.cycles + len(slots) + 4 * (across is not None)) / density + (table is not None)
-    tables = (Slot.of(code.instructions if table is None else table), Slot.of(code.numbers))
+    cycles = (code.cycles + len(slots) + 4 * (across is not None)) / density + (not floats)
+    tables = (Slot.of(program if table is None else table), Slot.of(code.numbers))
     return [grid_step("map", job, (*operands, y, *tables), shape, tile, cycles, scratch, order)]
+
+
+def _first_bytes(expression: Expression, program: Array, operands: Sequence[Slot]) -> int:
+    """The 8-bit operand that the program loads first and never reads again, or -1."""
+    opcode, source, _ = program[0].tolist()
+    reads = sum(term.arguments.count(Operand(source)) for term in terms(expression))
+    loads_bytes = (
+        opcode == Opcode["load"] and source < len(operands) and are_bytes(operands[source])
+    )
+    return int(source) if loads_bytes and reads <= 1 else -1
 
 
 def _unrolled(

@@ -132,7 +132,8 @@ def _passes(
             list(zip(runs.shape, strides, strict=True)), runs, (y,), maximum, scale, zeros
         )
         job |= {"y": layout_of(runs), "scale": 1.0}
-    in_place = has_lines(x_layout)
+    sums_bytes = are_bytes(x) and x_layout["strides"][3] == 1 and not maximum
+    in_place = has_lines(x_layout) or sums_bytes
     most = CHANNELS if in_place else TILE // run
     if not later:  # with no runs to share out, threads share the channels
         most = min(most, ceil_div(channels, 2))
@@ -140,6 +141,7 @@ def _passes(
     buffer = buffer_size(min(run, PARTIALS) * tile)
     job |= {"maximum": maximum, "moments": len(small) > 1, "buffer_size": buffer}
     scratch = 4 * buffer + (0 if in_place else buffer_size(run * tile))
+    scratch += sums_bytes * buffer_size(run * LANES)  # for a tile of less than a vector
     cycles = 2 if in_place else 4
     step = grid_step("reduce", job, tuple(operands), shape, (1, 1, run, tile), cycles, scratch)
     return [step, *later]
