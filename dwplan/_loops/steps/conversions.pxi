@@ -22,7 +22,7 @@ cdef inline void dequantize(int count, vec* x, const char* p, Scaling scaling) n
 
 
 cdef inline vec rounded_bytes(vec* x, Kind kind, int zero, int high) noexcept nogil:
-    """Four vectors, rounded, plus the zero point, saturated, and at most `high`. NaN counts as 0."""
+    """Four vectors, rounded, plus the zero point, saturated, and at most `high`. NaN is 0."""
     cdef int i
     for i in range(4):
         x[i] = vat_most(vnan_to_zero(x[i]), vsplat(high - zero))
