@@ -32,7 +32,7 @@ def problem_of(layer, layout, dtype):
         stride=layer["stride"],
         dilation=layer["dilation"],
         padding=(layer["padding"][:2], layer["padding"][2:]),
-        quantization=Quantization((1, 0), (1, 0), (1, 0)) if dtype == "int8" else None,
+        quantization=Quantization((1, 0), (1, 0), (256, 0)) if dtype == "int8" else None,
     )
     shape = tuple(layer[letter] for letter in layout.lower())
     weights_shape = (layer["out_c"], layer["c"] // layer["groups"], *layer["kernel"])
