@@ -85,8 +85,9 @@ def test_the_executor_is_checked(monkeypatch):
 def test_an_algorithm_that_a_module_lacks_is_refused():
     layer = planned_layer()
     packing = layer.offer.packing._replace(arithmetic=isa.TARGET.arithmetic("int8"))
-    layer = Layer(layer.request, layer.name, layer.offer._replace(packing=packing))
-    with pytest.raises(contract.ContractError, match=r"int8.* has no loop for WINOGRAD"):
+    offer = layer.offer._replace(packing=packing, algorithm=Algorithm.ROWS_DOWN)
+    layer = Layer(layer.request, layer.name, offer)
+    with pytest.raises(contract.ContractError, match=r"int8.* has no loop for ROWS_DOWN"):
         executors.bind(Schedule([layer]))
 
 
