@@ -28,7 +28,7 @@ MIXING_THE_BATCH = {
     "a squeeze of whatever is 1": lambda net, y: net.Squeeze(y),
     "a constant for each image": lambda net, y: net.Add(y, net.values(3, 1, 1, 1)),
     "normalising over it": lambda net, y: net.LayerNormalization(y, [1.0], axis=0),
-    "its images as weights": lambda net, y: net.Conv(y, y),
+    "its images as weights": lambda net, y: net.Conv(y, net.GlobalAveragePool(y)),
     "all pairs of images": lambda net, y: net.MatMul(z := net.Flatten(y), net.Transpose(z)),
     "doubling": lambda net, y: net.Concat(y, y, axis=0),
 }
