@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,12 @@ class Node:
     inputs: tuple[Value, ...]
     output: Value
     origin: str  # what the reader called it, for messages
+
+    def reading(self, instead: Mapping[Value, Value]) -> Node:
+        """With those inputs replaced, or the very same node if it has none of them."""
+        if instead.keys().isdisjoint(self.inputs):
+            return self
+        return replace(self, inputs=tuple(instead.get(value, value) for value in self.inputs))
 
     def __str__(self) -> str:
         return self.origin

@@ -128,3 +128,11 @@ def substitute(expression: Expression, operands: Sequence[Expression]) -> Expres
         arguments = tuple(substitute(argument, operands) for argument in expression.arguments)
         return Apply(expression.function, arguments)
     return expression
+
+
+def replaced(expression: Expression, part: Expression, by: Expression) -> Expression:
+    if expression == part:
+        return by
+    if not isinstance(expression, Apply):
+        return expression
+    return Apply(expression.function, tuple(replaced(a, part, by) for a in expression.arguments))

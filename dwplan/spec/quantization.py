@@ -208,11 +208,18 @@ def quantize(x: ArrayLike, scale: ArrayLike, zero_point: ArrayLike, dtype: DType
         raise TypeError(f"x must hold real numbers, not {real.dtype}")
     zero_points = _zero_points("zero_point", zero_point)
     _check_zero_point("zero_point", zero_points, stored)
-    limits, scales = np.iinfo(stored), _scales("scale", scale)
+    scales = _scales("scale", scale)
     _check_broadcast(real, scales, zero_points)
-    with np.errstate(over="ignore"):
-        steps = np.nan_to_num(np.rint(real.astype(np.float32) / scales))
-    return np.asarray(np.clip(steps + zero_points, limits.min, limits.max)).astype(stored)
+    return to_stored(real, scales, zero_points, stored)
+
+
+def to_stored(real: Array, scales: Array, zero_points: Array, dtype: np.dtype[Any]) -> Array:
+    """The arithmetic of `quantize`, with no checks. The scales are float32."""
+    limits = np.iinfo(dtype)
+    with np.errstate(all="ignore"):
+        steps = np.nan_to_num(np.rint(real.astype(np.float32, copy=False) / scales))
+    steps = steps + zero_points.astype(np.float32)
+    return np.asarray(np.clip(steps, limits.min, limits.max)).astype(dtype)
 
 
 def dequantize(q: ArrayLike, scale: ArrayLike, zero_point: ArrayLike) -> Array:
@@ -242,7 +249,12 @@ def dequantize(q: ArrayLike, scale: ArrayLike, zero_point: ArrayLike) -> Array:
     _check_zero_point("zero_point", zero_points, stored.dtype)
     scales = _scales("scale", scale)
     _check_broadcast(stored, scales, zero_points)
-    centred = stored.astype(np.int64) - zero_points.astype(np.int64)
+    return to_real(stored, scales, zero_points)
+
+
+def to_real(stored: Array, scales: Array, zero_points: Array) -> Array:
+    """The arithmetic of `dequantize`, with no checks. The scales are float32."""
+    centred = np.subtract(stored, zero_points, dtype=np.int64, casting="unsafe")
     return np.asarray(centred.astype(np.float32) * scales)
 
 

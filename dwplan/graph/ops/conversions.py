@@ -15,7 +15,7 @@ from dwplan.graph.ops.op import Emitter, Op, Tensor, Type, Value
 from dwplan.planner.steps import Rescaling, map_steps
 from dwplan.spec.arguments import Array
 from dwplan.spec.expression import Expression, Operand, dequantized, quantized
-from dwplan.spec.quantization import QUANTIZED_TYPES
+from dwplan.spec.quantization import QUANTIZED_TYPES, to_real, to_stored
 from dwplan.spec.slots import Shape, Slot
 
 
@@ -54,17 +54,10 @@ class Scaling(NamedTuple):
         return scale.reshape(sizes), zero_point.reshape(sizes)
 
     def quantize(self, x: Array, dtype: Type) -> Array:
-        """As `dwplan.quantize`, with no checks."""
-        (scale, zero_point), limits = self.arrays(x.shape), np.iinfo(dtype)
-        with np.errstate(all="ignore"):
-            steps = np.nan_to_num(np.rint(x.astype(np.float32, copy=False) / scale))
-        steps = steps + zero_point.astype(np.float32)
-        return np.asarray(np.clip(steps, limits.min, limits.max)).astype(dtype)
+        return to_stored(x, *self.arrays(x.shape), dtype)
 
     def dequantize(self, q: Array) -> Array:
-        scale, zero_point = self.arrays(q.shape)
-        centred = q - zero_point if zero_point.any() else q
-        return np.asarray(centred.astype(np.float32) * scale)
+        return to_real(q, *self.arrays(q.shape))
 
     @property
     def numbers(self) -> tuple[float, float]:

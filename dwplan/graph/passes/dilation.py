@@ -203,7 +203,7 @@ def _without_needless_transposes(graph: Graph) -> Graph:
     transposes: dict[Value, tuple[Value, tuple[int, ...]]] = {}
     same: dict[Value, Value] = {}
     for node in graph.nodes:
-        node = replace(node, inputs=tuple(same.get(value, value) for value in node.inputs))
+        node = node.reading(same)
         if order := _order(node):
             x, first = transposes.get(node.inputs[0], (node.inputs[0], _NCHW))
             transposes[node.output] = x, (order := tuple(first[axis] for axis in order))

@@ -18,7 +18,7 @@ from dwplan.graph.values import Graph, Node
 from dwplan.plans.weights import Weights
 from dwplan.spec.activation import Activation
 from dwplan.spec.arguments import Array
-from dwplan.spec.expression import Apply, Expression, Operand, terms
+from dwplan.spec.expression import Apply, Expression, Operand, replaced, terms
 
 LAYERS = Convolution, TransposedConvolution
 
@@ -102,7 +102,7 @@ def _fold(
     scale, shift, rest = np.ones(1), np.zeros(1), expression
     while (term := _only_use(rest, own)) and (line := _as_affine(term, own, inputs, layer)):
         scale, shift = scale * line[0], shift * line[0] + line[1]
-        rest = _replaced(rest, term, own)
+        rest = replaced(rest, term, own)
     if rest is not expression:
         if not (scaled := _then_affine(layer, scale, shift)):
             return layer, expression
@@ -112,27 +112,17 @@ def _fold(
     while (term := _only_use(rest, clamp)) and as_clamp(term)[0] == own:
         clamp = term
     if clamp != own:
-        return replace(layer, activation=Activation(*as_clamp(clamp)[1:])), _replaced(
+        return replace(layer, activation=Activation(*as_clamp(clamp)[1:])), replaced(
             rest, clamp, own
         )
     if term and term.function in ("hardswish", "silu"):
-        return replace(layer, activation=Activation(curve=term.function)), _replaced(
-            rest, term, own
-        )
+        return replace(layer, activation=Activation(curve=term.function)), replaced(rest, term, own)
     return layer, rest
 
 
 def _only_use(expression: Expression, part: Expression) -> Apply | None:
     users = {term for term in terms(expression) if part in term.arguments}
     return users.pop() if len(users) == 1 else None
-
-
-def _replaced(expression: Expression, part: Expression, by: Expression) -> Expression:
-    if expression == part:
-        return by
-    if not isinstance(expression, Apply):
-        return expression
-    return Apply(expression.function, tuple(_replaced(a, part, by) for a in expression.arguments))
 
 
 def _as_affine(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dwplan.planner.steps.grid import are_bytes
-from dwplan.spec.expression import Apply, Expression, Operand, terms
+from dwplan.spec.expression import Apply, Expression, Operand, replaced, terms
 from dwplan.spec.slots import Slot
 
 AS_STORED = (1.0, 0)  # a scale and a zero point
@@ -32,8 +32,8 @@ def _without_dequantize(
         centred, scale = _split(term, "multiply")
         stored, zero = _split(centred, "subtract")
         converts = stored == operand and _is_stored(zero or 0.0, x)
-        if converts and scale and not _has(_replaced(expression, term, 0.0), operand):
-            return _replaced(expression, term, operand), (scale, int(zero or 0))
+        if converts and scale and not _has(replaced(expression, term, 0.0), operand):
+            return replaced(expression, term, operand), (scale, int(zero or 0))
     return expression, AS_STORED
 
 
@@ -67,11 +67,3 @@ def _is_stored(value: float, slot: Slot) -> bool:
 
 def _has(node: Expression, operand: Operand) -> bool:
     return node == operand or any(operand in term.arguments for term in terms(node))
-
-
-def _replaced(node: Expression, old: Expression, new: Expression) -> Expression:
-    if node == old:
-        return new
-    if isinstance(node, Apply):
-        return Apply(node.function, tuple(_replaced(each, old, new) for each in node.arguments))
-    return node

@@ -72,8 +72,7 @@ def dequantize_late(graph: Graph) -> Graph:
     firsts: dict[object, Value] = {}
     same: dict[Value, Value] = {}
     for node in graph.nodes:
-        if not same.keys().isdisjoint(node.inputs):
-            node = replace(node, inputs=tuple(same.get(value, value) for value in node.inputs))
+        node = node.reading(same)
         if isinstance(node.op, Conversion):
             same[node.output] = firsts.setdefault((node.op, node.inputs), node.output)
         elif isinstance(node.op, ShapeOf) and node.inputs[0] in makers:

@@ -34,9 +34,7 @@ def tabulate(graph: Graph) -> Graph:
                 same[node.output] = same.get(source, source)
                 continue
             node = Node(Lookup(table), (source,), node.output, node.origin)
-        if not same.keys().isdisjoint(node.inputs):
-            node = replace(node, inputs=tuple(same.get(value, value) for value in node.inputs))
-        nodes.append(node)
+        nodes.append(node.reading(same))
     outputs = tuple(same.get(value, value) for value in graph.outputs)
     return replace(graph, outputs=outputs).with_nodes(nodes)
 
